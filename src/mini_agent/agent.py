@@ -1,0 +1,199 @@
+"""The loop: the model proposes, the host checks, a tool acts, and every step is recorded.
+
+Three invariants keep the history fit to send again, however a run ends:
+
+- Every recorded call gets exactly one result, before any other message.
+- A reply is recorded whole or not at all, and no call runs before its reply is on record.
+- Text is made valid once, on its way into the session.
+"""
+
+import asyncio
+import os
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+
+from mini_agent.approval import ask_policy, deny_bash_by_default
+from mini_agent.cancellation import unless_signalled
+from mini_agent.context import ContextWindow
+from mini_agent.errors import ModelError, ReplyCutError, UsageError
+from mini_agent.session import NOT_RUN, OUTCOME_UNKNOWN, FileSession, MemorySession, close_calls
+from mini_agent.text import map_message, valid_text
+from mini_agent.types import (
+    ApprovalDecided,
+    AssistantMessage,
+    BeforeToolCall,
+    CallStarted,
+    DoneEvent,
+    Message,
+    MessageRecorded,
+    ModelClient,
+    ModelRequest,
+    OnEvent,
+    RunResult,
+    Session,
+    StopReason,
+    TextEvent,
+    Tool,
+    ToolCall,
+    ToolCallEvent,
+    ToolMessage,
+    ToolResult,
+    UserMessage,
+)
+
+DEFAULT_MAX_TURNS = 8
+
+
+async def run_agent(
+    *,
+    client: ModelClient,
+    tools: Sequence[Tool],
+    user: str | UserMessage,
+    system: str = "",
+    max_turns: int = DEFAULT_MAX_TURNS,
+    signal: asyncio.Event | None = None,
+    before_tool_call: BeforeToolCall | None = deny_bash_by_default,
+    session: Session | None = None,
+    session_path: str | os.PathLike[str] | None = None,
+    context_chars: int | None = None,
+    on_event: OnEvent | None = None,
+) -> RunResult:
+    """Add `user` to the history, then take turns until the model is done or must stop."""
+    opening = UserMessage(user) if isinstance(user, str) else user
+    if not opening.content.strip():  # guard: blank-task
+        raise UsageError("the task is blank")
+    if session is not None and session_path is not None:
+        raise UsageError("pass session or session_path, not both")
+    if len({tool.spec.name for tool in tools}) < len(tools):
+        raise UsageError("two tools have the same name")
+    with ExitStack() as stack:
+        if session_path is not None:
+            session = stack.enter_context(FileSession(session_path))
+        loop = _Loop(
+            client=client,
+            tools=tools,
+            system=valid_text(system),
+            signal=signal or asyncio.Event(),
+            policy=before_tool_call or deny_bash_by_default,
+            session=MemorySession() if session is None else session,
+            window=ContextWindow(context_chars),
+            emit=on_event or (lambda event: None),
+        )
+        close_calls(loop.session, first_may_have_run=True)  # guard: killed-mid-call
+        known = len(loop.session.messages)
+        stop_reason = await loop.run(opening, max_turns)
+        messages = list(loop.session.messages)
+        return RunResult(messages, stop_reason, messages[known:])
+
+
+@dataclass(kw_only=True)
+class _Loop:
+    client: ModelClient
+    tools: Sequence[Tool]
+    system: str
+    signal: asyncio.Event
+    policy: BeforeToolCall
+    session: Session
+    window: ContextWindow
+    emit: OnEvent
+    running: bool = False
+
+    async def run(self, opening: UserMessage, max_turns: int) -> StopReason:
+        self.record(opening)
+        try:
+            for _ in range(max_turns):
+                if self.signal.is_set():  # guard: cancel-checkpoints
+                    return "aborted"
+                reply = await unless_signalled(self.ask_model(), self.signal)
+                if reply is None:
+                    return "aborted"
+                self.record(reply)
+                if not reply.tool_calls:
+                    return "complete"
+                for call in reply.tool_calls:
+                    result = await self.answer(call)
+                    self.record(ToolMessage(call.id, result.content, result.is_error))
+        except BaseException:  # guard: unexpected-exception
+            close_calls(self.session, first_may_have_run=self.running)
+            raise
+        return "aborted" if self.signal.is_set() else "max_turns"  # guard: endless-run
+
+    def record(self, message: Message) -> None:
+        self.session.append(map_message(message, valid_text))
+        self.running = False
+        self.emit(MessageRecorded(self.session.messages[-1]))
+
+    async def ask_model(self) -> AssistantMessage | None:
+        messages = self.window.view(self.session.messages)
+        specs = [tool.spec for tool in self.tools]
+        pieces: list[str] = []
+        calls: list[ToolCall] = []
+        done = DoneEvent("unknown", detail="the stream ended before the reply did")
+        async for event in self.client.stream(
+            ModelRequest(self.system, messages, specs, self.signal)
+        ):
+            if isinstance(event, TextEvent):
+                pieces.append(event.text)
+                self.emit(event)
+            elif isinstance(event, ToolCallEvent):
+                calls.append(replace(event.call, id=self.unused_id(event.call.id)))
+            else:
+                done = event
+        if self.signal.is_set():  # guard: cancel-checkpoints
+            return None
+        text = "".join(pieces)
+        if failure := _failure(done, text, calls):
+            self.session.note("reply_discarded", error=str(failure), usage=asdict(done.usage))
+            raise failure
+        return AssistantMessage(
+            text, tuple(calls), done.stop_reason, done.usage, done.provider_data
+        )
+
+    async def answer(self, call: ToolCall) -> ToolResult:
+        """Approve, then execute. Whatever happens, short of an exception, is a result."""
+        if self.signal.is_set():  # guard: cancel-checkpoints
+            return NOT_RUN
+        tool = next((tool for tool in self.tools if tool.spec.name == call.name), None)
+        if tool is None:  # guard: unknown-tool
+            names = ", ".join(tool.spec.name for tool in self.tools)
+            return ToolResult(f"Unknown tool {call.name!r}. The tools are: {names}.", True)
+        if not isinstance(call.input, dict):  # guard: malformed-arguments
+            return ToolResult("Invalid arguments: they must be one valid JSON object.", True)
+
+        approval = await unless_signalled(ask_policy(self.policy, call), self.signal)
+        if approval is None:
+            return NOT_RUN
+        self.session.note("approval", call_id=call.id, **asdict(approval))
+        self.emit(ApprovalDecided(call, approval))
+        if not approval.allowed:  # guard: denied-call
+            return ToolResult(f"Denied: {approval.reason or 'no reason was given'}", True)
+        if self.signal.is_set():  # guard: cancel-checkpoints
+            return NOT_RUN
+
+        self.emit(CallStarted(call))
+        self.running = True
+        return await unless_signalled(tool.execute(call), self.signal) or OUTCOME_UNKNOWN
+
+    @cached_property
+    def used_ids(self) -> set[str]:
+        return {m.tool_call_id for m in self.session.messages if isinstance(m, ToolMessage)}
+
+    def unused_id(self, proposed: str) -> str:
+        """Results find their calls by id, and some servers repeat ids or leave them out."""
+        call_id = stem = re.sub(r"[^A-Za-z0-9_-]", "_", proposed)[:128] or "call"
+        while call_id in self.used_ids:  # guard: repeated-call-id
+            call_id = f"{stem}_{os.urandom(4).hex()}"
+        self.used_ids.add(call_id)
+        return call_id
+
+
+def _failure(done: DoneEvent, text: str, calls: Sequence[ToolCall]) -> ModelError | None:
+    if done.stop_reason != "finished":  # guard: unfinished-reply
+        kind = ReplyCutError if done.stop_reason == "cut" else ModelError
+        return kind(f"the model's reply is unusable: {done.detail or done.stop_reason}")
+    if not text.strip() and not calls:  # guard: empty-reply
+        return ModelError("model completed without text or tool calls")
+    return None
