@@ -1,0 +1,158 @@
+"""From a history to a request body, with no I/O.
+
+The service refuses a history for many reasons, and one bad item would break every later request,
+so each is ruled out here. The hard one is thinking: a block is valid only under the system prompt,
+tools and earlier messages that it was produced under, and none may be missing from the middle.
+Each reply therefore carries a seal over that prefix and its own blocks, and thinking is sent
+only for the replies that follow the last broken seal.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from pydantic_core import to_json
+
+from mini_agent.text import valid_text
+from mini_agent.types import AssistantMessage, Message, ModelRequest, ToolMessage
+
+Block = dict[str, Any]
+THINKING = ("thinking", "redacted_thinking")
+
+
+def to_anthropic_messages(messages: Sequence[Message], *, thinking: bool = True) -> list[Block]:
+    """Map a history to the API's messages. Results, and any text after them, share one."""
+    return [_to_message(turn, thinking) for turn in _turns(messages)]
+
+
+def seal(prefix: str, layout: Sequence[Block]) -> str:
+    thoughts = [block for block in layout if block.get("type") in THINKING]
+    return hashlib.sha256(json.dumps([prefix, thoughts], sort_keys=True).encode()).hexdigest()
+
+
+class RequestEncoder:
+    """Encodes each message once, for as long as every request extends the one before."""
+
+    def __init__(self, model: str, max_tokens: int) -> None:
+        self._settings = {
+            "model": valid_text(model),
+            "max_tokens": max_tokens,
+            "stream": True,
+            "cache_control": {"type": "ephemeral"},
+        }
+        self._start_over(ModelRequest("", ()))
+
+    def encode(self, request: ModelRequest) -> tuple[bytes, str]:
+        """The body, and the digest of the prefix that its reply will be produced under."""
+        if not self._is_extended_by(request):
+            self._start_over(request)
+        for turn in _turns(request.messages[len(self._messages) :]):
+            self._add(turn)
+        cut = self._thinking_from
+        pieces = [self._head, *self._plain[:cut], *self._with_thinking[cut:], b"]}"]
+        return b"".join(pieces), self._digest.hexdigest()
+
+    def _is_extended_by(self, request: ModelRequest) -> bool:
+        known = len(self._messages)
+        return (
+            (request.system, list(request.tools)) == self._context
+            and list(request.messages[:known]) == self._messages
+            # Anything but a reply would have to join the last message, which is encoded already.
+            and all(message.role == "assistant" for message in request.messages[known : known + 1])
+        )
+
+    def _start_over(self, request: ModelRequest) -> None:
+        context = {
+            "tools": list(request.tools),
+            "system": valid_text(request.system) if request.system.strip() else "",
+        }
+        context = {name: value for name, value in context.items() if value}
+        self._context = (request.system, list(request.tools))
+        self._head = to_json(self._settings | context).removesuffix(b"}") + b',"messages":['
+        self._digest = hashlib.sha256(to_json(context))
+        self._messages: list[Message] = []
+        self._plain: list[bytes] = []
+        self._with_thinking: list[bytes] = []
+        self._thinking_from = 0
+
+    def _add(self, turn: list[Message]) -> None:
+        comma = b"," if self._plain else b""
+        plain = full = comma + to_json(_to_message(turn, thinking=False))
+        layout = [block for message in turn for block in _layout(message)]
+        if any(block.get("type") in THINKING for block in layout):
+            message = _to_message(turn, thinking=True)
+            full = comma + to_json(message)
+            sealed = _provider_data(turn[0]).get("seal") == seal(self._digest.hexdigest(), layout)
+            if not sealed or message["content"][-1]["type"] in THINKING:  # guard: stale-thinking
+                self._thinking_from = len(self._plain) + 1
+        self._messages += turn
+        self._plain.append(plain)
+        self._with_thinking.append(full)
+        self._digest.update(plain)
+
+
+def _turns(messages: Sequence[Message]) -> Iterator[list[Message]]:
+    return (list(turn) for _, turn in groupby(messages, lambda m: m.role == "assistant"))
+
+
+def _to_message(turn: list[Message], thinking: bool) -> Block:
+    blocks = [block for message in turn for block in _blocks(message)]
+    if not thinking:
+        blocks = [block for block in blocks if block.get("type") not in THINKING]
+    blocks = [block for block in blocks if not _is_blank(block)]  # guard: bad-history
+    role = "assistant" if turn[0].role == "assistant" else "user"
+    return {"role": role, "content": blocks or [{"type": "text", "text": "(no text)"}]}
+
+
+def _is_blank(block: Block) -> bool:
+    return block.get("type") == "text" and not block["text"].strip()
+
+
+def _blocks(message: Message) -> list[Block]:
+    if isinstance(message, AssistantMessage):
+        return list(_reply_blocks(message))
+    if isinstance(message, ToolMessage):
+        content = message.content if message.content.strip() else "(no output)"
+        result: Block = {"type": "tool_result", "tool_use_id": message.tool_call_id}
+        return [result | {"content": content, "is_error": message.is_error}]
+    return [{"type": "text", "text": message.content}]
+
+
+def _reply_blocks(reply: AssistantMessage) -> Iterator[Block]:
+    """Fill the recorded layout from the message, which is the one copy of text and calls."""
+    calls: list[Block] = [
+        {
+            "type": "tool_use",
+            "id": call.id,
+            "name": call.name[:64].strip() or "unnamed",
+            "input": call.input if isinstance(call.input, dict) else {},
+        }
+        for call in reversed(reply.tool_calls)
+    ]
+    layout, text = _layout(reply), reply.content
+    texts_left = sum(block.get("type") == "text" for block in layout)
+    if not texts_left:
+        layout, texts_left = [*layout, {"type": "text"}], 1
+    for block in layout:
+        if block.get("type") == "text":
+            texts_left -= 1
+            # Redaction may have changed the length, so the last block takes whatever is left.
+            length = block["text"] if texts_left else len(text)
+            yield block | {"text": text[:length]}
+            text = text[length:]
+        elif block.get("type") != "tool_use":
+            yield block
+        elif calls:
+            yield block | calls.pop()
+    yield from reversed(calls)
+
+
+def _provider_data(message: Message) -> Block:
+    data = message.provider_data if isinstance(message, AssistantMessage) else None
+    return data if isinstance(data, dict) else {}
+
+
+def _layout(message: Message) -> list[Block]:
+    return list(_provider_data(message).get("layout", ()))
