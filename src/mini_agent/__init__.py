@@ -1,0 +1,96 @@
+"""A coding agent that you can leave alone in a script, and audit afterwards.
+
+Names are imported on first use, so that `mini-agent --help` does not wait for the SDK.
+"""
+
+__version__ = "0.1.0"
+
+# Not `typing`'s: under `python -m`, the workspace is still on the import path at this point.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mini_agent.agent import run_agent
+    from mini_agent.approval import allow_all, deny_bash_by_default
+    from mini_agent.cli import (
+        exit_code_for_stop_reason,
+        format_main_error,
+        run_cli,
+        run_interactive,
+    )
+    from mini_agent.context import trim_context
+    from mini_agent.errors import MiniAgentError
+    from mini_agent.model_client import AnthropicModelClient
+    from mini_agent.session import FileSession, MemorySession, load_session
+    from mini_agent.toolset import workspace_tools
+    from mini_agent.types import (
+        Approval,
+        AssistantMessage,
+        DoneEvent,
+        ModelClient,
+        ModelRequest,
+        RunResult,
+        Session,
+        TextEvent,
+        Tool,
+        ToolCall,
+        ToolCallEvent,
+        ToolMessage,
+        ToolResult,
+        ToolSpec,
+        Usage,
+        UserMessage,
+    )
+
+__all__ = [
+    "AnthropicModelClient",
+    "Approval",
+    "AssistantMessage",
+    "DoneEvent",
+    "FileSession",
+    "MemorySession",
+    "MiniAgentError",
+    "ModelClient",
+    "ModelRequest",
+    "RunResult",
+    "Session",
+    "TextEvent",
+    "Tool",
+    "ToolCall",
+    "ToolCallEvent",
+    "ToolMessage",
+    "ToolResult",
+    "ToolSpec",
+    "Usage",
+    "UserMessage",
+    "allow_all",
+    "deny_bash_by_default",
+    "exit_code_for_stop_reason",
+    "format_main_error",
+    "load_session",
+    "run_agent",
+    "run_cli",
+    "run_interactive",
+    "trim_context",
+    "workspace_tools",
+]
+# Cheapest first: a name is looked for in each in turn.
+_MODULES = (
+    "types",
+    "errors",
+    "approval",
+    "context",
+    "session",
+    "agent",
+    "cli",
+    "toolset",
+    "model_client",
+)
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    for module in _MODULES if name in __all__ else ():
+        if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+            globals()[name] = found
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,150 @@
+"""The boundary, restated as mounts.
+
+The host is visible and read-only; on top of that each path gets one kind of mount, and the
+deepest mount above a file decides what a command may do with it.
+"""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from mini_agent.errors import ToolError
+from mini_agent.sandbox.finder import Finder
+from mini_agent.tools.boundary import Boundary, home_folders, is_env_name, is_git_name, within
+from mini_agent.tools.disk import open_regular
+
+Kind = Literal["read", "write", "private", "hidden"]
+
+PLACEHOLDER = str(Path(__file__).with_name("placeholder"))
+# Scratch space, and where the host keeps its sockets.
+PRIVATE_FOLDERS = ("/tmp", "/var/tmp", "/run", "/var/run")
+
+
+class Mounts:
+    def __init__(self, boundary: Boundary, writable: Sequence[str], network: bool) -> None:
+        self._boundary = boundary
+        self._writable = [] if boundary.read_only else [boundary.root, *writable]
+        self._finder = Finder()
+        self._private = {os.path.realpath(p) for p in PRIVATE_FOLDERS if os.path.isdir(p)}
+        self._needed = [*_toolchains(), *_git_folders(boundary.root)]
+        self._needed += [os.path.realpath("/etc/resolv.conf")] * network
+        above = {str(folder) for folder in Path(boundary.root).parents}
+        self._surroundings = sorted(above | home_folders())
+
+    def plan(self) -> dict[str, Kind]:
+        boundary = self._boundary
+        plan: dict[str, Kind] = {"/": "read"}
+        plan |= dict.fromkeys(self._private, "private")  # guard: sandbox-sockets
+        for path in (*self._needed, *boundary.exposed):
+            if _kind_at(plan, path) == "private" and path not in plan and os.path.exists(path):
+                plan[path] = "read"
+        plan[boundary.root] = "read"
+        plan |= dict.fromkeys(self._writable, "write")  # guard: sandbox-writes
+
+        found = [p for root in {boundary.root, *self._writable} for p in self._finder.below(root)]
+        git_folders = [path for path in found if is_git_name(os.path.basename(path))]
+        self._protect(plan, git_folders)  # guard: sandbox-writes
+        for folder in self._surroundings:
+            if _kind_at(plan, folder) != "private":
+                found += filter(_is_env_path, self._finder.directly_in(folder))
+        secrets = [os.path.realpath(path) for path in found if self._is_secret(path)]
+        self._hide(plan, boundary.hidden + secrets)  # guard: sandbox-secrets
+        self._hide(plan, _host_sockets())  # guard: sandbox-sockets
+        return plan
+
+    def _is_secret(self, path: str) -> bool:
+        if _is_env_path(path):
+            return self._boundary.is_hidden(path)
+        return not is_git_name(os.path.basename(path))
+
+    def _protect(self, plan: dict[str, Kind], git_folders: Iterable[str]) -> None:
+        for path in (*self._boundary.protected, *map(os.path.realpath, git_folders)):
+            for mounted, kind in plan.items():
+                if kind == "write" and within(mounted, path):
+                    plan[mounted] = "read"
+            if _kind_at(plan, path) == "write" and os.path.exists(path):
+                plan[path] = "read"
+
+    def _hide(self, plan: dict[str, Kind], paths: Iterable[str]) -> None:
+        boundary = self._boundary
+        for path in sorted(paths):
+            around = _kind_at(plan, path)
+            if around in ("private", "hidden") or boundary.is_exposed(path):
+                continue
+            if path in boundary.own_folders and around == "write":
+                # Otherwise a command could create our settings, and with them its own rights.
+                os.makedirs(path, mode=0o700, exist_ok=True)
+            if not os.path.exists(path) or within(boundary.root, path):
+                continue
+            if path in boundary.hidden:
+                # Mount points cannot be renamed, so the secret cannot be moved to another name.
+                parents = [str(parent) for parent in Path(path).parents]
+                plan |= {p: "write" for p in parents if _kind_at(plan, p) == "write"}
+            for exposed in boundary.exposed:
+                if within(exposed, path) and os.path.exists(exposed):
+                    plan[exposed] = _kind_at(plan, exposed)
+            plan[path] = "hidden"
+
+
+def to_arguments(plan: dict[str, Kind]) -> list[str]:
+    """Bubblewrap's options for `plan`. Sorting puts each folder before what is inside it."""
+    arguments: list[str] = []
+    sealing: list[str] = []
+    for path, kind in sorted(plan.items()):
+        if kind in ("read", "write"):
+            arguments += ["--bind" if kind == "write" else "--ro-bind", path, path]
+        elif os.path.isdir(path):
+            arguments += ["--tmpfs", path]
+            sealing += ["--remount-ro", path] * (kind == "hidden")
+        else:
+            arguments += ["--ro-bind", PLACEHOLDER, path]
+        if path == "/":
+            arguments += ["--dev", "/dev", "--proc", "/proc"]
+    return arguments + sealing
+
+
+def _kind_at(plan: dict[str, Kind], path: str) -> Kind:
+    while path not in plan:
+        path = path.rpartition("/")[0] or "/"
+    return plan[path]
+
+
+def _is_env_path(path: str) -> bool:
+    return is_env_name(os.path.basename(path))
+
+
+def _toolchains() -> Iterator[str]:
+    """What PATH names has to work even if it is installed in a private folder."""
+    for entry in filter(os.path.isabs, os.get_exec_path()):
+        folder = Path(os.path.realpath(entry))
+        is_environment = any(
+            os.path.exists(folder.parent / n) for n in ("pyvenv.cfg", "conda-meta")
+        )
+        yield str(folder.parent if is_environment else folder)
+
+
+def _git_folders(root: str) -> Iterator[str]:
+    """A worktree's `.git` is a file that points into another checkout."""
+    with suppress(OSError, ToolError), open_regular(f"{root}/.git") as file:
+        target = os.fsdecode(file.read(4096)).removeprefix("gitdir:").strip()
+        folder = Path(os.path.realpath(os.path.join(root, target.replace("\0", ""))))
+        common = folder.parent.parent if folder.parent.name == "worktrees" else folder
+        if (common / "HEAD").is_file() and (common / "objects").is_dir():
+            yield str(common)
+
+
+def _host_sockets() -> set[str]:
+    """A read-only mount does not stop a connection, so every listening path is covered."""
+    with suppress(OSError), open("/proc/net/unix", "rb") as table:
+        names = {os.fsdecode(b"/" + line.rstrip(b"\n").partition(b" /")[2]) for line in table}
+        return {os.path.realpath(name) for name in names if _is_socket(name)}
+    return set()
+
+
+def _is_socket(path: str) -> bool:
+    with suppress(OSError):
+        return stat.S_ISSOCK(os.stat(path).st_mode) and not path.startswith("/dev/")
+    return False

@@ -1,0 +1,124 @@
+"""Running a command under bubblewrap, or not at all: there is no fallback."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from mini_agent.errors import SandboxError, UsageError
+from mini_agent.sandbox.mounts import Mounts, to_arguments
+from mini_agent.tools.boundary import Boundary, StrPath
+from mini_agent.tools.runner import CommandResult, command_environment, run_shell
+
+_WAY_OUT = "Or pass --no-sandbox (sandbox=False in Python) to run commands unconfined."
+# The runner starts bubblewrap in a new session, with no terminal to inject keys into. Leaving out
+# --new-session keeps the sandbox's first process in the group that the runner kills.
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
+_GIT_ATTRIBUTES = "/dev/gitattributes"
+_WRITE_REFUSED = re.compile(r"read-only file system|device or resource busy|\bEROFS\b", re.I)
+_NETWORK_REFUSED = re.compile(
+    r"network is unreachable|name resolution|could not resolve|name or service not known"
+    r"|connection refused|(failed to|couldn't|could not) connect|ENOTFOUND|EAI_AGAIN|ENETUNREACH",
+    re.I,
+)
+
+
+class SandboxRunner:
+    """A `CommandRunner` confined to `boundary`. `env` names more variables to pass."""
+
+    def __init__(
+        self,
+        boundary: Boundary,
+        *,
+        writable: Iterable[StrPath] = (),
+        network: bool = False,
+        env: Iterable[str] = (),
+    ) -> None:
+        self._boundary = boundary
+        self._writable = boundary.real_paths(writable)
+        for folder in self._writable:
+            if not os.path.isdir(folder):
+                raise UsageError(f"--writable: {folder} is not a folder")
+        self._network = network
+        self._environment = command_environment(env) | {"TMPDIR": "/tmp"}
+        self._is_verified = False
+
+    async def verify(self) -> None:
+        """Raise `SandboxError`, with the cause and its mend, unless a sandbox starts here."""
+        if self._is_verified:
+            return
+        trial = await self._run(
+            ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"], ":", 30
+        )
+        if not trial.succeeded:  # guard: no-sandbox
+            raise SandboxError(
+                f"bubblewrap cannot start a sandbox ({trial.output.strip() or trial.status}). "
+                "Namespaces are probably forbidden here. On Ubuntu, lift AppArmor's rule with "
+                "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; a container needs "
+                f"a profile that allows user namespaces. {_WAY_OUT}"
+            )
+        self._is_verified = True
+
+    async def run(self, command: str, timeout: float) -> CommandResult:
+        await self.verify()
+        plan = self._mounts.plan()
+        options = to_arguments(plan)
+        hidden = [path for path, kind in plan.items() if kind == "hidden"]
+        if any(map(self._boundary.holds, hidden)):  # guard: sandbox-secrets
+            options += [
+                "--ro-bind",
+                str(Path(__file__).with_name("gitattributes")),
+                _GIT_ATTRIBUTES,
+            ]
+            options += [
+                "--setenv",
+                "GIT_CONFIG_PARAMETERS",
+                f"'core.attributesFile={_GIT_ATTRIBUTES}'",
+            ]
+        result = await self._run([*options, "--chdir", self._boundary.root], command, timeout)
+        return result if result.succeeded else replace(result, hint=self._hint(result.output))
+
+    async def _run(self, options: list[str], command: str, timeout: float) -> CommandResult:
+        prefix = [self._program]
+        prefix += _ISOLATION  # guard: sandbox-isolation
+        prefix += ["--share-net"] * self._network
+        # Bubblewrap itself gets the short environment: a command can read its parent's.
+        return await run_shell([*prefix, *options, "--"], command, "/", self._environment, timeout)
+
+    @cached_property
+    def _mounts(self) -> Mounts:
+        return Mounts(self._boundary, self._writable, self._network)
+
+    @cached_property
+    def _program(self) -> str:
+        if sys.platform != "linux":  # guard: no-sandbox
+            raise SandboxError(
+                f"there is no sandbox for macOS or other systems: it needs Linux. {_WAY_OUT}"
+            )
+        folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+        if self._boundary.root != "/":  # guard: planted-sandbox
+            folders = [f for f in folders if not self._boundary.holds(os.path.realpath(f))]
+        program = shutil.which("bwrap", path=os.pathsep.join(folders))
+        if program is None:  # guard: no-sandbox
+            raise SandboxError(
+                "the sandbox needs bubblewrap, which is not installed (no bwrap on PATH outside "
+                f"the workspace). Install it: `sudo apt install bubblewrap`. {_WAY_OUT}"
+            )
+        return program
+
+    def _hint(self, output: str) -> str:
+        if _WRITE_REFUSED.search(output):
+            return (
+                "[The sandbox probably caused this: .git, protected paths and everything outside "
+                "the workspace and /tmp are read-only. The user can add a folder with --writable.]"
+            )
+        if not self._network and _NETWORK_REFUSED.search(output):
+            return (
+                "[The sandbox probably caused this: it has no network. The user can give it one "
+                "with --allow-network.]"
+            )
+        return ""

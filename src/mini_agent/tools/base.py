@@ -1,0 +1,58 @@
+"""What the tools share: one model both describes a tool's arguments and checks them."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from mini_agent.errors import ToolError
+from mini_agent.session_format import describe_invalid
+from mini_agent.text import map_json, valid_text
+from mini_agent.types import ToolCall, ToolResult, ToolSpec
+
+
+class ToolArguments(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True)
+
+
+Arguments = TypeVar("Arguments", bound=ToolArguments)
+
+
+class ValidatedTool(ABC, Generic[Arguments]):
+    """A `Tool` made of a name, a description, a model of its arguments and `run`."""
+
+    name: str
+    description: str
+    arguments: type[Arguments]
+
+    @abstractmethod
+    async def run(self, arguments: Arguments) -> str:
+        """Return the result's text. `ToolError` and `OSError` become error results."""
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        schema = self.arguments.model_json_schema()
+        # Titles repeat the names, and would be paid for in every request.
+        for part in (schema, *schema["properties"].values()):
+            part.pop("title", None)
+        return ToolSpec(self.name, self.description, schema)
+
+    async def execute(self, call: ToolCall) -> ToolResult:
+        try:
+            return ToolResult(await self.run(self._validate(call.input)))
+        except ToolError as error:
+            return ToolResult(str(error), is_error=True)
+        except OSError as error:  # guard: failing-file
+            return ToolResult(f"{self.name} failed: {error.strerror or error}", is_error=True)
+
+    def _validate(self, given: object) -> Arguments:
+        if map_json(given, valid_text) != given:  # guard: invalid-unicode
+            raise ToolError("Invalid arguments: they hold a lone surrogate or a non-JSON value.")
+        if isinstance(given, dict):
+            # Models write null for an argument that they mean to leave out.
+            given = {name: value for name, value in given.items() if value is not None}
+        try:
+            return self.arguments.model_validate(given)
+        except ValidationError as error:  # guard: malformed-arguments
+            raise ToolError(f"Invalid arguments: {describe_invalid(error)}") from None

@@ -1,0 +1,154 @@
+"""The workspace boundary: one object decides for the file tools, the sandbox and undo alike.
+
+A path is judged after its links are resolved. The check and the act are two steps, so another
+process can still change a link between them; the threat model lists that race as open.
+"""
+
+import os
+import pwd
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+
+from mini_agent.errors import ToolError, UsageError
+from mini_agent.folders import config_folder, state_folder
+
+StrPath = str | os.PathLike[str]
+
+ENV_TEMPLATES = ("example", "sample", "template", "dist", "defaults")
+HOME_CREDENTIALS = (
+    *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".password-store", ".pgpass", ".my.cnf"),
+    *(".aws", ".azure", ".kube", ".oci", ".docker", ".s3cfg", ".boto", ".vault-token"),
+    *(".npmrc", ".yarnrc.yml", ".pypirc", ".gem/credentials", ".m2/settings.xml"),
+    *(".cargo/credentials", ".cargo/credentials.toml", ".gradle/gradle.properties"),
+    *(".terraformrc", ".terraform.d/credentials.tfrc.json", ".cache/huggingface/token"),
+    *(".config/gcloud", ".config/gh", ".config/glab-cli", ".config/hub", ".config/op"),
+    *(".config/git/credentials", ".config/rclone", ".config/sops", ".config/containers/auth.json"),
+    *(".anthropic", ".config/anthropic", ".claude", ".claude.json", ".codex"),
+    *(".local/share/keyrings", "Library/Keychains", ".mozilla", ".config/google-chrome"),
+    *(".config/chromium", ".bash_history", ".zsh_history", ".python_history"),
+)
+# macOS takes two spellings of a name for one file.
+_fold = str.casefold if sys.platform == "darwin" else str
+
+
+def within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies below it. Both must be absolute and normal."""
+    return _fold(path + "/").startswith(_fold(folder.rstrip("/") + "/"))
+
+
+def is_git_name(name: str) -> bool:
+    return name.lower() == ".git"
+
+
+def is_env_name(name: str) -> bool:
+    name = name.lower()
+    is_template = any(part in ENV_TEMPLATES for part in name.split(".")[2:])
+    return name == ".env" or (name.startswith(".env.") and not is_template)
+
+
+def home_folders() -> set[str]:
+    """`HOME` can differ from the account's home, and programs such as ssh use the latter."""
+    homes = {os.path.expanduser("~")}
+    with suppress(KeyError):
+        homes.add(pwd.getpwuid(os.getuid()).pw_dir)
+    return {os.path.realpath(home) for home in homes}
+
+
+class Boundary:
+    """Relative paths in `protect`, `expose` and `records` start at the workspace.
+
+    `records` are the host's own files, such as the running session's: read-only like `protect`,
+    but expected to change.
+    """
+
+    def __init__(
+        self,
+        root: StrPath,
+        *,
+        protect: Iterable[StrPath] = (),
+        expose: Iterable[StrPath] = (),
+        records: Iterable[StrPath] = (),
+        read_only: bool = False,
+    ) -> None:
+        self.root = os.path.realpath(root)
+        if not os.path.isdir(self.root):
+            raise UsageError(f"the workspace {os.fspath(root)} is not a folder")
+        self.read_only = read_only
+        self.protected_as_named = [os.path.join(self.root, path) for path in protect]
+        self.records = self.real_paths(records)
+        # `.git` and `.env` may be links, and then the rule has to hold for their targets too.
+        with os.scandir(self.root) as entries:
+            links = [entry.name for entry in entries if entry.is_symlink()]
+        self.protected = self.real_paths([*self.protected_as_named, *filter(is_git_name, links)])
+        self.protected += self.records
+        self.exposed = self.real_paths(expose)
+        self.own_folders = self.real_paths([config_folder(), state_folder()])
+        credentials = [f"{home}/{name}" for home in home_folders() for name in HOME_CREDENTIALS]
+        secrets = [os.path.join(self.root, name) for name in links]
+        secrets = [path for path in secrets if _is_env_file(path)]
+        self.hidden = self.own_folders + self.real_paths(
+            path for path in credentials + secrets if os.path.lexists(path) or self.holds(path)
+        )
+
+    def real_paths(self, paths: Iterable[StrPath]) -> list[str]:
+        return [os.path.realpath(os.path.join(self.root, path)) for path in paths]
+
+    def holds(self, path: str) -> bool:
+        return within(path, self.root)
+
+    def relative(self, path: str) -> str:
+        """A path inside the workspace, from its root; the root itself is the empty string."""
+        return path[len(self.root) :].lstrip("/")
+
+    def is_exposed(self, path: str) -> bool:
+        return any(within(path, exposed) for exposed in self.exposed)
+
+    def is_hidden(self, path: str) -> bool:
+        if self.exposed and self.is_exposed(path):
+            return False
+        if _fold(path + "/").startswith(self._hidden_prefixes):
+            return True
+        while "/.env" in path.lower() and not within(self.root, path):
+            if _is_env_file(path):
+                return True
+            path = os.path.dirname(path)
+        return False
+
+    @cached_property
+    def _hidden_prefixes(self) -> tuple[str, ...]:
+        return tuple(_fold(path + "/") for path in self.hidden)
+
+    def resolve(self, path: str, *, write: bool = False) -> str:
+        """The real path that `path` leads to, if it may be read (or written)."""
+        if "\0" in path:  # guard: malformed-arguments
+            raise ToolError("A path cannot hold a NUL character.")
+        named = os.path.join(self.root, path)
+        real = os.path.realpath(named)
+        self.check(real, path, write=write)
+        named = os.path.normpath(named)
+        if named != real and self.holds(named) and not self.is_exposed(real):
+            self.check(named, path, write=write)
+        return real
+
+    def check(self, path: str, label: str, *, write: bool) -> None:
+        """Judge an absolute path as it stands. `label` names it in the refusal."""
+        if not self.holds(path):  # guard: path-escape
+            raise ToolError(f"Refused: {label} escapes the workspace: it is outside {self.root}.")
+        if self.is_hidden(path):  # guard: hidden-file
+            raise ToolError(f"Refused: {label} is hidden (--expose lifts that): it may be secret.")
+        if not write:
+            return
+        if self.read_only:  # guard: protected-file
+            raise ToolError(f"Refused: {label} cannot be written in this run (--read-only).")
+        if any(map(is_git_name, path.split("/"))):  # guard: protected-file
+            raise ToolError(f"Refused: {label} is protected: git's own files are read-only.")
+        if any(within(path, protected) for protected in self.protected):  # guard: protected-file
+            why = "the record of this run" if path in self.records else "--protect"
+            raise ToolError(f"Refused: {label} is protected ({why}), so it is read-only.")
+
+
+def _is_env_file(path: str) -> bool:
+    """A virtual environment that happens to be called `.env` holds no secrets."""
+    return is_env_name(os.path.basename(path)) and not os.path.isfile(f"{path}/pyvenv.cfg")

@@ -1,0 +1,82 @@
+"""Opening and replacing files so that nothing blocks and nothing is left half-written."""
+
+import os
+import shutil
+import stat
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from mini_agent.errors import ToolError
+
+
+def open_regular(path: str) -> BinaryIO:
+    """Open for reading. A link is not followed, and a pipe is not waited for."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
+    mode = os.fstat(descriptor).st_mode
+    if not stat.S_ISREG(mode):  # guard: special-file
+        os.close(descriptor)
+        kind = "a folder" if stat.S_ISDIR(mode) else "a pipe or device"
+        raise ToolError(f"{os.path.basename(path)} is {kind}, not a regular file.")
+    return os.fdopen(descriptor, "rb", buffering=0)
+
+
+def is_settled(status: os.stat_result, now_ns: int) -> bool:
+    """Whether a later change is sure to get another timestamp. File clocks tick coarsely."""
+    tick_ns = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
+    return status.st_ctime_ns + tick_ns < now_ns
+
+
+def staging_path(path: str) -> str:
+    """Where a new version is written first. It is predictable, so undo can clear up a kill."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".mini-agent-{zlib.crc32(os.fsencode(name)):08x}.tmp")
+
+
+@contextmanager
+def staged(path: str) -> Iterator[str]:
+    """Build the new `path` at the path yielded. It takes the old one's place whole or not at all.
+
+    Replacing also leaves any other hard link to the old file as it was.
+    """
+    staging = staging_path(path)
+    with suppress(FileNotFoundError):
+        os.unlink(staging)
+    try:
+        yield staging
+        os.replace(staging, path)
+    except BaseException:  # guard: failed-write
+        with suppress(OSError):
+            os.unlink(staging)
+        raise
+
+
+@contextmanager
+def replacing(path: str, mode: int | None = None) -> Iterator[BinaryIO]:
+    """Write a file atomically. Its owner, attributes and, unless one is given, mode survive."""
+    old = os.lstat(path) if os.path.isfile(path) and not os.path.islink(path) else None
+    # Nobody may read the new contents who could not read the old.
+    initial = 0o666 if old is None and mode is None else 0o600
+    with staged(path) as staging:
+        descriptor = os.open(staging, os.O_WRONLY | os.O_CREAT | os.O_EXCL, initial)
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            if old is not None:  # guard: lost-metadata
+                with suppress(OSError):
+                    os.chown(descriptor, old.st_uid, old.st_gid)
+                shutil.copystat(path, staging)
+                os.utime(descriptor)
+            if mode is not None:
+                os.chmod(descriptor, mode)
+            os.fsync(descriptor)
+
+
+def write_bytes(path: str, data: bytes) -> None:
+    # A rename needs only the folder's permission, and would override the file's.
+    if os.path.exists(path) and not os.access(path, os.W_OK):  # guard: protected-file
+        raise ToolError(f"{os.path.basename(path)} is read-only on disk.")
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with replacing(path) as file:
+        file.write(data)

@@ -1,0 +1,120 @@
+"""`edit_file`: replace an exact piece of text, and no other byte.
+
+Matching is done on the file as `read_file` shows it. Only the part where the old and new text
+differ is then written, so the context that makes a match unique keeps its own bytes too.
+"""
+
+import operator
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate, chain, repeat, takewhile
+
+from pydantic import Field
+
+from mini_agent.errors import ToolError
+from mini_agent.tools.base import ToolArguments
+from mini_agent.tools.disk import open_regular, write_bytes
+from mini_agent.tools.files import FileTool
+from mini_agent.tools.textfile import MAX_EDIT_BYTES, TextFile
+
+_LINE_END = re.compile(r"\r?\n")
+
+
+class EditArguments(ToolArguments):
+    path: str
+    old_text: str = Field(min_length=1)
+    new_text: str
+    replace_all: bool = False
+
+
+class EditFile(FileTool[EditArguments]):
+    name = "edit_file"
+    description = (
+        "Replace old_text in a file with new_text. old_text must match exactly, whitespace "
+        "included, and only once unless replace_all is set. Write line ends as \\n: the file "
+        "keeps its own, and its encoding."
+    )
+    arguments = EditArguments
+
+    async def run(self, arguments: EditArguments) -> str:
+        real = self.files.existing(arguments.path, write=True)
+        with open_regular(real) as file:
+            size = os.fstat(file.fileno()).st_size
+            _check_size(size)  # guard: huge-file
+            document = TextFile(file.read())
+        view = document.shown.replace("\r\n", "\n")
+        old, new = (t.replace("\r\n", "\n") for t in (arguments.old_text, arguments.new_text))
+        if old == new:
+            raise ToolError("old_text and new_text are the same, so nothing would change.")
+        first, count = view.find(old), view.count(old)
+        if not count:  # guard: edit-mismatch
+            nearest = _nearest(self.files.redact(view), old)
+            raise ToolError(f"old_text was not found in {arguments.path}.{nearest}")
+        if not arguments.replace_all and view.find(old, first + 1) >= 0:  # guard: edit-mismatch
+            raise ToolError(
+                f"old_text occurs {max(count, 2)} times in {arguments.path}. Add the lines "
+                "around it to make it unique, or set replace_all."
+            )
+        _check_size(size + count * (len(new) - len(old)))
+
+        is_known = self.files.has_seen(real) and not self.files.is_stale(real)
+        write_bytes(real, document.encode("".join(_splice(document, view, old, new))))
+        if is_known:
+            self.files.remember(real)
+        line = view.count("\n", 0, first) + 1
+        places = f"line {line}" if count == 1 else f"{count} places, from line {line}"
+        return f"Edited {arguments.path} at {places}."
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_EDIT_BYTES:
+        raise ToolError(
+            f"edit_file handles up to {MAX_EDIT_BYTES >> 20} MiB, and this needs {size:,} bytes. "
+            "Use a shell command such as sed."
+        )
+
+
+def _splice(document: TextFile, view: str, old: str, new: str) -> Iterator[str]:
+    """The pieces of the edited file, with each match of `old` in `view` replaced."""
+    exact = document.exact
+    lead = _common_length(old, new)
+    trail = _common_length(old[lead:][::-1], new[lead:][::-1])
+    first_line, *more_lines = document.to_exact(new[lead : len(new) - trail]).split("\n")
+    # For each CRLF, the place just after it in the view; there, `exact` runs one further ahead.
+    shifts = list(accumulate(len(part) + 1 for part in exact.split("\r\n")[:-1]))
+    last_end = exact.rfind("\n")
+    done, line_end, found = 0, -1, view.find(old)
+    while found >= 0:
+        span = (found + lead, found + len(old) - trail)
+        start, stop = (place + bisect_right(shifts, place) for place in span)
+        yield exact[done:start] + first_line
+        if more_lines:
+            # A new line ends as the one it replaces did, or else as the line it is put into.
+            if line_end < stop:
+                line_end = exact.find("\n", stop) if stop <= last_end else last_end
+            local = "\r\n" if line_end > 0 and exact[line_end - 1] == "\r" else "\n"
+            endings = chain(_LINE_END.findall(exact, start, stop), repeat(local))
+            yield "".join(end + line for end, line in zip(endings, more_lines, strict=False))
+        done, found = stop, view.find(old, found + len(old))
+    yield exact[done:]
+
+
+def _common_length(one: str, other: str) -> int:
+    return sum(takewhile(bool, map(operator.eq, one, other)))
+
+
+def _nearest(view: str, old: str) -> str:
+    """The lines most like `old`, quoted so that whitespace shows."""
+    from rapidfuzz import fuzz, process
+
+    wanted = old.strip("\n").split("\n")
+    key = max(wanted, key=lambda line: len(line.strip()))
+    lines = view.split("\n")
+    best = process.extractOne(key, lines, scorer=fuzz.ratio, processor=lambda s: s[:300].strip())
+    assert best is not None
+    centre = best[2]
+    start = max(centre - min(wanted.index(key), 10) - 1, 0)
+    shown = enumerate(lines[start : start + min(len(wanted), 20) + 2], start + 1)
+    return " The nearest lines, quoted:\n" + "\n".join(f"{n}: {text[:300]!r}" for n, text in shown)

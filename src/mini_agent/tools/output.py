@@ -1,0 +1,36 @@
+"""A command's output: its head and tail, in flat memory and with nothing on disk."""
+
+import re
+
+KEPT_BYTES = 15_000  # at each end
+_ESCAPES = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]"  # colour and cursor movement
+    r"|\x1b[\]P^_X][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # titles, links and other strings
+    r"|\x1b[ -/]*[0-~]"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+)
+
+
+class Output:
+    def __init__(self) -> None:
+        self._head = b""
+        self._tail = b""
+        self._total = 0
+
+    def add(self, data: bytes) -> None:
+        self._total += len(data)
+        room = KEPT_BYTES - len(self._head)
+        self._head += data[:room]
+        self._tail += data[max(room, len(data) - KEPT_BYTES) :]
+        self._tail = self._tail[-KEPT_BYTES:]  # guard: output-flood
+
+    def text(self) -> str:
+        dropped = self._total - len(self._head) - len(self._tail)
+        notice = (
+            f"\n[{dropped:,} bytes are cut here. To see them, filter the output with grep, "
+            "or send it to a file and read that.]\n"
+        )
+        data = self._head + (notice.encode() if dropped else b"") + self._tail
+        text = re.sub(r"\r\n?", "\n", data.decode(errors="replace"))
+        text = _ESCAPES.sub("", text)  # guard: terminal-codes
+        return text

@@ -1,0 +1,190 @@
+"""Running one shell command, so that it cannot wait for a person or outlive its call.
+
+The command gets a session of its own: no terminal, and one process group to end. The call
+returns when the shell exits, whatever it left in the background, and the group is then killed.
+"""
+
+import asyncio
+import os
+import signal
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+from mini_agent.errors import ToolError
+from mini_agent.tools.output import Output
+
+GRACE_SECONDS = 1.0
+MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB in one argument.
+_DRAIN_SECONDS = 0.2
+_READ_BYTES = 65_536
+# Where toolchains are and how to speak; nothing that can hold a credential.
+_INHERITED = (
+    *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "CI"),
+    *("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_COLLATE", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "NVM_DIR", "JAVA_HOME"),
+    *("GOPATH", "GOROOT", "CARGO_HOME", "RUSTUP_HOME", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH"),
+)
+_UNATTENDED = {
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR"), "false"),
+    "TERM": "dumb",
+    "NO_COLOR": "1",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_OPTIONAL_LOCKS": "0",
+    # Python trusts bytecode if the source has the same size and second, which a quick edit has.
+    "PYTHONDONTWRITEBYTECODE": "1",
+}
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    """`exit_code` is negative for a signal. `hint` is the runner's guess at why it failed."""
+
+    output: str
+    exit_code: int
+    timed_out_after: float | None = None
+    hint: str = ""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.exit_code == 0 and self.timed_out_after is None
+
+    @property
+    def status(self) -> str:
+        if self.timed_out_after is not None:
+            return f"timed out after {self.timed_out_after:g} s"
+        with suppress(ValueError):
+            if self.exit_code < 0:
+                return f"killed by signal {signal.Signals(-self.exit_code).name}"
+            # A shell, like the sandbox, reports a signal as 128 plus its number.
+            return (
+                f"exit status {self.exit_code}, signal {signal.Signals(self.exit_code - 128).name}"
+            )
+        return f"exit status {self.exit_code}"
+
+    def report(self) -> str:
+        return "\n".join(filter(None, (self.output.rstrip("\n"), f"[{self.status}]", self.hint)))
+
+
+class CommandRunner(Protocol):
+    async def run(self, command: str, timeout: float) -> CommandResult:
+        """Run `command` in the workspace. Cancelling the task ends the command."""
+
+
+class PlainRunner:
+    """Unconfined: the command can do whatever the user can. `env` names more variables to pass."""
+
+    def __init__(self, root: str | os.PathLike[str], env: Iterable[str] = ()) -> None:
+        self._root = os.fspath(root)
+        self._environment = command_environment(env)
+
+    async def run(self, command: str, timeout: float) -> CommandResult:
+        return await run_shell([], command, self._root, self._environment, timeout)
+
+
+def command_environment(more: Iterable[str]) -> dict[str, str]:
+    environment = dict(os.environ)
+    asked = {name: environment[name] for name in more if name in environment}
+    environment = {n: v for n, v in environment.items() if n in _INHERITED}  # guard: key-leak
+    return environment | _UNATTENDED | asked
+
+
+async def run_shell(
+    prefix: Sequence[str], command: str, folder: str, env: Mapping[str, str], timeout: float
+) -> CommandResult:
+    """Run bash on `command`, under the program `prefix` if there is one."""
+    size = len(os.fsencode(command))
+    if "\0" in command or size > MAX_COMMAND_BYTES:  # guard: malformed-arguments
+        raise ToolError(
+            f"A command cannot hold NUL or exceed {MAX_COMMAND_BYTES:,} bytes. Put it in a script."
+        )
+    with _Capture() as capture:
+        process = await asyncio.create_subprocess_exec(
+            *(*prefix, "bash", "-c", "--", command),
+            stdin=subprocess.DEVNULL,
+            stdout=capture.writer,
+            stderr=capture.writer,
+            cwd=folder,
+            env=env,
+            start_new_session=True,
+        )
+        capture.writer.close()
+        with _killed_if_we_die(process.pid):  # guard: agent-killed
+            try:
+                finished = await _exits_within(process, timeout)
+            finally:
+                await _end_group(process)  # guard: runaway-command
+                await asyncio.wait([capture.closed], timeout=_DRAIN_SECONDS)
+        return CommandResult(
+            capture.output.text(), await process.wait(), None if finished else timeout
+        )
+
+
+async def _exits_within(process: asyncio.subprocess.Process, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await process.wait()
+    return process.returncode is not None
+
+
+async def _end_group(process: asyncio.subprocess.Process) -> None:
+    try:
+        if process.returncode is None:
+            _signal_group(process.pid, signal.SIGTERM)
+            await _exits_within(process, GRACE_SECONDS)
+    finally:
+        _signal_group(process.pid, signal.SIGKILL)
+    await process.wait()
+
+
+def _signal_group(group: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)
+
+
+@contextmanager
+def _killed_if_we_die(group: int) -> Iterator[None]:
+    """No handler runs on SIGKILL, but it closes our pipes, and a watcher can act on that."""
+    script = f"read -r _; kill -s KILL -- -{group}"
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={},
+        start_new_session=True,
+    ) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
+
+
+class _Capture:
+    """A pipe of our own: asyncio's would make waiting for the shell wait for its children too."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._reader, writer = os.pipe()
+        self.writer = os.fdopen(writer, "wb", buffering=0)
+        self.output = Output()
+        self.closed = self._loop.create_future()
+
+    def __enter__(self) -> "_Capture":
+        self._loop.add_reader(self._reader, self._read)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._loop.remove_reader(self._reader)
+        os.close(self._reader)
+        self.writer.close()
+
+    def _read(self) -> None:
+        if data := os.read(self._reader, _READ_BYTES):
+            self.output.add(data)
+        else:
+            self._loop.remove_reader(self._reader)
+            self.closed.set_result(None)

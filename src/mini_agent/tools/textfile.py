@@ -1,0 +1,98 @@
+"""Files as the model sees them: Unicode, with `\\n` and no byte-order mark, however they are saved.
+
+A file is UTF-16 if its mark says so, and otherwise UTF-8 in which any other byte is shown as its
+Windows-1252 character. Nothing is guessed, and an edit writes such bytes back as they were.
+"""
+
+import codecs
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import BinaryIO
+
+from mini_agent.errors import ToolError
+
+BLOCK_BYTES = 256 * 1024
+MAX_EDIT_BYTES = 32 * 1024 * 1024
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    b"": "utf-8",
+}
+_LEGACY = [bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256)]
+_LEGACY_BYTES = codecs.charmap_build("".join(_LEGACY))
+
+
+def _show_legacy(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return _LEGACY[error.object[error.start]], error.start + 1
+
+
+codecs.register_error("mini_agent.legacy", _show_legacy)
+
+
+class BinaryFileError(ToolError):
+    pass
+
+
+def _layout(head: bytes) -> tuple[bytes, str, str]:
+    """The mark, the codec and the error handler for a file that starts with `head`."""
+    mark = next(mark for mark in _MARKS if head.startswith(mark))
+    codec = _MARKS[mark]
+    if "\0" in head[:8192].decode(codec, "replace"):  # guard: binary-file
+        raise BinaryFileError(
+            "This is a binary file (it holds NUL bytes), or UTF-16 with no byte-order mark, or "
+            "UTF-32. Inspect or convert it with a shell command such as file, xxd or iconv."
+        )
+    return mark, codec, "mini_agent.legacy" if codec == "utf-8" else "replace"
+
+
+def text_blocks(file: BinaryIO) -> Iterator[str]:
+    """The file's text in pieces of bounded size, which end anywhere."""
+    data = file.read(BLOCK_BYTES)
+    mark, codec, errors = _layout(data)
+    decoder = codecs.getincrementaldecoder(codec)(errors)
+    data, held = data[len(mark) :], ""
+    while data:
+        following = file.read(BLOCK_BYTES)
+        text = held + decoder.decode(data, final=not following)
+        held = "\r" if following and text.endswith("\r") else ""
+        yield text.removesuffix(held).replace("\r\n", "\n") if "\r" in text else text
+        data = following
+
+
+class TextFile:
+    """A whole file, twice: `shown` for matching, and `exact`, which encodes back to its bytes.
+
+    The two have the same length, and differ only where a byte is not UTF-8.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        self._mark, self._codec, errors = _layout(data)
+        self._body = data[len(self._mark) :]
+        self.shown = self._body.decode(self._codec, errors)
+        try:
+            self.exact = self._body.decode(self._codec, "surrogateescape")
+        except UnicodeDecodeError:
+            raise BinaryFileError("This file is marked as UTF-16, but is not valid.") from None
+
+    def encode(self, exact: str) -> bytes:
+        return self._mark + exact.encode(self._codec, "surrogateescape")
+
+    def to_exact(self, text: str) -> str:
+        """New text, spelled as this file spells its characters."""
+        if text.isascii() or self._is_unicode:
+            return text
+        if self._body.decode("utf-8", "ignore").isascii():
+            with suppress(UnicodeEncodeError):
+                data, _ = codecs.charmap_encode(text, "strict", _LEGACY_BYTES)
+                return data.decode("ascii", "surrogateescape")
+        raise ToolError(  # guard: foreign-encoding
+            "This file is in a legacy encoding, or a mixture, that cannot safely hold the new "
+            "non-ASCII text. Nothing was changed. Use ASCII, or convert the file to UTF-8 first."
+        )
+
+    @cached_property
+    def _is_unicode(self) -> bool:
+        return self.shown == self.exact
