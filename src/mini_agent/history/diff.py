@@ -1,0 +1,130 @@
+"""A session's net change, as a patch in git's format."""
+
+import base64
+import hashlib
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from string import ascii_lowercase, ascii_uppercase
+from typing import NamedTuple
+
+from mini_agent.history.blobs import Blobs
+from mini_agent.history.changes import Change, Entry, net_changes, read_runs, why_uncovered
+from mini_agent.history.linediff import carry_over, hunks, split_lines
+from mini_agent.session_format import Note
+
+_LINK = b"120000"
+
+
+@dataclass(frozen=True)
+class Diff:
+    """`not_covered` says what the patch lacks; `mixed` lists files that hold others' edits too."""
+
+    patch: bytes
+    paths: list[str]
+    not_covered: list[str]
+    mixed: list[str]
+
+
+class _Side(NamedTuple):
+    mode: bytes
+    data: bytes
+
+
+def session_diff(notes: Iterable[Note], blobs: Blobs, *, utf8_only: bool = False) -> Diff:
+    """Runs that were undone are left out. With `utf8_only`, other text is treated as binary."""
+    runs = [run for run in read_runs(notes) if not run.is_undone]
+    diff = diff_changes((change for run in runs for change in run.changes), blobs, utf8_only)
+    diff.not_covered.extend(dict.fromkeys(gap for run in runs for gap in run.gaps))
+    return diff
+
+
+def diff_changes(changes: Iterable[Change], blobs: Blobs, utf8_only: bool = False) -> Diff:
+    pieces: list[bytes] = []
+    paths, not_covered, mixed = [], [], []
+    for path, steps in net_changes(changes).items():
+        if reason := why_uncovered(steps):
+            not_covered.append(f"{path} ({reason})")
+            continue
+        old, new = _side(steps[0].before, blobs), _side(steps[0].after, blobs)
+        for step in steps[1:]:
+            latest = _side(step.after, blobs)
+            carried = _carry(_side(step.before, blobs), latest, new)
+            new = carried or latest
+            mixed += [path] * (carried is None)
+        if old != new:
+            paths.append(path)
+            # git has no single patch for a file that becomes a link, or the other way round.
+            retyped = old and new and (old.mode == _LINK) != (new.mode == _LINK)
+            for sides in [(old, None), (None, new)] if retyped else [(old, new)]:
+                pieces += _file_patch(os.fsencode(path), *sides, utf8_only)
+    return Diff(b"".join(pieces), paths, not_covered, mixed)
+
+
+def _side(entry: Entry | None, blobs: Blobs) -> _Side | None:
+    if entry is None or entry.kind == "folder":
+        return None
+    if entry.kind == "link":
+        return _Side(_LINK, os.fsencode(entry.content))
+    return _Side(b"100755" if entry.mode & 0o100 else b"100644", blobs.read(entry.content))
+
+
+def _carry(old: _Side | None, new: _Side | None, onto: _Side | None) -> _Side | None:
+    """Leave out what a person changed between two of the session's changes to one file."""
+    if old is None or new is None or onto is None:
+        return None
+    lines = carry_over(*(split_lines(side.data) for side in (old, new, onto)))
+    mode = onto.mode if old.mode == new.mode else new.mode
+    return None if lines is None else _Side(mode, b"".join(lines))
+
+
+def _file_patch(
+    path: bytes, old: _Side | None, new: _Side | None, utf8_only: bool
+) -> Iterator[bytes]:
+    old_name, new_name = _quote(b"a/" + path), _quote(b"b/" + path)
+    yield b"diff --git %s %s\n" % (old_name, new_name)
+    if old and new:
+        if old.mode != new.mode:
+            yield b"old mode %s\nnew mode %s\n" % (old.mode, new.mode)
+    elif side := old or new:
+        yield b"%s file mode %s\n" % (b"deleted" if old else b"new", side.mode)
+    before, after = (side.data if side else b"" for side in (old, new))
+    if before == after:
+        return
+    if any(_is_binary(data, utf8_only) for data in (before, after)):
+        yield b"index %s..%s\nGIT binary patch\n" % (_git_id(old), _git_id(new))
+        yield from (*_literal(after), *_literal(before))
+        return
+    tab = b"\t" * (b" " in path)
+    yield b"--- %s\n" % (old_name + tab if old else b"/dev/null")
+    yield b"+++ %s\n" % (new_name + tab if new else b"/dev/null")
+    yield from hunks(split_lines(before), split_lines(after))
+
+
+def _is_binary(data: bytes, utf8_only: bool) -> bool:
+    return b"\0" in data or (utf8_only and data.decode(errors="ignore").encode() != data)
+
+
+def _quote(name: bytes) -> bytes:
+    quoted = re.sub(rb'[^ -~]|["\\]', lambda found: b"\\%03o" % found[0][0], name)
+    return name if quoted == name else b'"%s"' % quoted
+
+
+def _git_id(side: _Side | None) -> bytes:
+    if side is None:
+        return b"0" * 40
+    blob = b"blob %d\0%s" % (len(side.data), side.data)
+    return hashlib.sha1(blob, usedforsecurity=False).hexdigest().encode()
+
+
+def _literal(data: bytes) -> Iterator[bytes]:
+    """git's binary form: deflated, then base 85 in lines that each open with their length."""
+    yield b"literal %d\n" % len(data)
+    packed = zlib.compress(data, 1)
+    for start in range(0, len(packed), 52):
+        piece = packed[start : start + 52]
+        length = (ascii_uppercase + ascii_lowercase)[len(piece) - 1]
+        yield b"%s%s\n" % (length.encode(), base64.b85encode(piece, pad=True))
+    yield b"\n"

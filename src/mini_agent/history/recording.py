@@ -1,0 +1,63 @@
+"""A session's records, regrouped as what a replay does and expects."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from mini_agent.history.changes import Change, read_changes
+from mini_agent.session import NOT_RUN, OUTCOME_UNKNOWN
+from mini_agent.session_format import Note, Record
+from mini_agent.types import AssistantMessage, ToolCall, ToolMessage, UserMessage
+
+
+@dataclass
+class Step:
+    """One recorded call. `changes` is None if they were not tracked, or never looked at."""
+
+    call: ToolCall
+    result: ToolMessage | None = None
+    was_denied: bool = False
+    was_watched: bool = False
+    changes: list[Change] | None = None
+
+    @property
+    def was_completed(self) -> bool:
+        cut_short = (NOT_RUN.content, OUTCOME_UNKNOWN.content)
+        return not self.was_denied and bool(self.result and self.result.content not in cut_short)
+
+
+@dataclass
+class Scene:
+    """A user message, the replies that followed it, and whether the host then ran a check."""
+
+    user: UserMessage
+    replies: list[AssistantMessage] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    was_checked: bool = False
+
+
+def read_scenes(records: Iterable[Record]) -> list[Scene]:
+    scenes: list[Scene] = []
+    steps: dict[str, Step] = {}
+    for record in records:
+        if isinstance(record, UserMessage):
+            scenes.append(Scene(record))
+        elif isinstance(record, AssistantMessage):
+            steps = {call.id: Step(call) for call in record.tool_calls}
+            scenes[-1].replies.append(record)
+            scenes[-1].steps += steps.values()
+        elif isinstance(record, ToolMessage):
+            steps[record.tool_call_id].result = record
+        elif record.kind == "check" and scenes:
+            scenes[-1].was_checked = True
+        elif step := steps.get(str(record.data.get("call_id"))):
+            _annotate(step, record)
+    return [scene for scene in scenes if scene.replies]
+
+
+def _annotate(step: Step, note: Note) -> None:
+    if note.kind == "approval":
+        step.was_denied = note.data.get("allowed") is not True
+    elif note.kind == "watch":
+        step.was_watched = True
+    elif note.kind == "changes" and not note.data.get("not_covered"):
+        step.changes = read_changes(note)

@@ -1,0 +1,133 @@
+"""Reading the workspace's state, and keeping the contents of each file that is read.
+
+A file is hashed again only if its timestamps have moved, or are too fresh to be trusted.
+"""
+
+import math
+import os
+import stat
+import time
+from collections.abc import Iterable
+
+from mini_agent.cancellation import Pacer
+from mini_agent.errors import HistoryError, ToolError
+from mini_agent.history.blobs import Blobs
+from mini_agent.history.changes import Entry
+from mini_agent.tools.boundary import Boundary
+from mini_agent.tools.disk import is_settled, open_regular
+from mini_agent.tools.walk import Rules, Walker
+
+MAX_FILE_BYTES = 32 * 1024 * 1024
+MAX_TREE_BYTES = 4 * 1024 * 1024 * 1024
+MAX_ENTRIES = 200_000
+
+Snapshot = dict[str, Entry]
+
+
+class UntrackableError(HistoryError):
+    pass
+
+
+class Scanner:
+    def __init__(self, boundary: Boundary, blobs: Blobs) -> None:
+        self._boundary = boundary
+        self._blobs = blobs
+        self.root = boundary.root
+        self._prefix = boundary.root.rstrip("/") + "/"
+        self._walker = Walker(boundary)
+        self._known: dict[str, tuple[tuple[int, int, int, int], Entry]] = {}
+        self._pacer = Pacer()
+
+    async def tree(self, rules: Rules, also: Iterable[str] = ()) -> Snapshot:
+        """All that `rules` do not ignore, and the paths in `also` even if they do."""
+        snapshot: Snapshot = {}
+        unknown: list[str] = []
+        size = 0
+        for path, found in self._walker.walk(rules=rules):
+            try:
+                status = found.stat(follow_symlinks=False)
+            except OSError:
+                unknown.append(path)
+                continue
+            known = self._known.get(path)
+            if known and known[0] == _stamp(status):
+                snapshot[path] = known[1]
+                continue
+            unknown.append(path)
+            size += status.st_size if status.st_size <= MAX_FILE_BYTES else 0
+            count = len(unknown) + len(snapshot)
+            if count > MAX_ENTRIES or size > MAX_TREE_BYTES:  # guard: uncovered-change
+                raise UntrackableError(
+                    f"the workspace holds more than {MAX_ENTRIES:,} paths or "
+                    f"{MAX_TREE_BYTES >> 30} GiB that .gitignore does not exclude, so shell "
+                    "changes were not tracked"
+                )
+            await self._pacer.breathe()
+        for path in unknown:
+            await self._pacer.breathe()
+            if entry := self._entry(path, MAX_FILE_BYTES):
+                snapshot[path] = entry
+        hidden = [path for path, found in self._walker.hidden if not found.is_dir()]
+        snapshot |= await self.paths({*also, *hidden} - snapshot.keys(), MAX_FILE_BYTES)
+        for path in self._walker.unreadable:
+            if not path:
+                raise UntrackableError(
+                    "the workspace cannot be listed, so changes were not tracked"
+                )
+            snapshot[path] = Entry("uncovered", 0, "an unreadable folder")
+        return snapshot
+
+    async def paths(self, paths: Iterable[str], max_bytes: float = math.inf) -> Snapshot:
+        snapshot: Snapshot = {}
+        for path in paths:
+            await self._pacer.breathe()
+            if entry := self.path(path, max_bytes):
+                snapshot[path] = entry
+        return snapshot
+
+    def path(self, path: str, max_bytes: float = math.inf) -> Entry | None:
+        """One path's state. Beyond a link there is nothing."""
+        if lies_beyond_link(self._prefix + path):  # guard: forged-session
+            return None
+        return self._entry(path, max_bytes)
+
+    def _entry(self, path: str, max_bytes: float) -> Entry | None:
+        full, now = self._prefix + path, time.time_ns()
+        if full in self._boundary.records:
+            return None
+        try:
+            status = os.lstat(full)
+            entry = self._read(full, status, max_bytes)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, ToolError):
+            return Entry("uncovered", 0, "unreadable")
+        if entry.kind != "uncovered" and is_settled(status, now):
+            self._known[path] = (_stamp(status), entry)
+        return entry
+
+    def _read(self, full: str, status: os.stat_result, max_bytes: float) -> Entry:
+        mode, version = stat.S_IMODE(status.st_mode), f"{status.st_size} {status.st_mtime_ns}"
+        if self._boundary.is_hidden(full):  # guard: hidden-file
+            return Entry("uncovered", mode, f"hidden; {version}")
+        if stat.S_ISDIR(status.st_mode):
+            return Entry("folder", mode)
+        if stat.S_ISLNK(status.st_mode):
+            return Entry("link", 0, os.readlink(full))
+        if not stat.S_ISREG(status.st_mode):
+            return Entry("uncovered", mode, "a pipe, socket or device")
+        if status.st_size > max_bytes:  # guard: uncovered-change
+            return Entry("uncovered", mode, f"larger than {MAX_FILE_BYTES >> 20} MiB; {version}")
+        if not os.access(full, os.R_OK):
+            return Entry("uncovered", mode, f"unreadable; {version}")
+        with open_regular(full) as file:
+            return Entry("file", mode, self._blobs.put(file))
+
+
+def lies_beyond_link(path: str) -> bool:
+    folder = os.path.dirname(path)
+    return os.path.realpath(folder) != folder
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,202 @@
+"""Taking back a run.
+
+Everything is checked before anything is changed. Each step then replaces one path atomically,
+and a path that is already as it was is skipped, so an interrupted undo can simply be repeated.
+"""
+
+import errno
+import io
+import os
+import shutil
+import stat
+from dataclasses import dataclass
+
+from mini_agent.errors import HistoryError, ToolError
+from mini_agent.history.blobs import Blobs
+from mini_agent.history.changes import (
+    Change,
+    Entry,
+    Run,
+    net_changes,
+    parents,
+    read_runs,
+    why_uncovered,
+)
+from mini_agent.history.diff import diff_changes
+from mini_agent.history.recovery import recover
+from mini_agent.history.scanner import Snapshot, lies_beyond_link
+from mini_agent.history.tracker import ChangeTracker
+from mini_agent.session import close_calls
+from mini_agent.text import valid_text
+from mini_agent.tools.disk import replacing, staged
+from mini_agent.types import UserMessage
+
+_MAX_NAMED = 50
+
+
+@dataclass(frozen=True)
+class Undone:
+    """`patch` is a file that `git apply` takes to bring back what was removed.
+
+    `not_covered` could not be restored. `left_alone` holds what is probably someone else's.
+    """
+
+    run: int
+    paths: list[str]
+    patch: str | None
+    not_covered: list[str]
+    left_alone: list[str]
+
+
+async def undo_last_run(tracker: ChangeTracker) -> Undone:
+    """Undo the newest run of the tracker's session that has not been undone yet."""
+    session, root, blobs = tracker.session, tracker.boundary.root, tracker.store.blobs
+    run = _last_run(tracker)
+    if run.workspace != root and os.path.isdir(run.workspace):  # guard: wrong-workspace
+        raise HistoryError(f"run {run.number} worked in {run.workspace}; undo it there")
+    await recover(session, tracker.scanner, tracker.store)  # guard: killed-mid-change
+    run = _last_run(tracker)
+
+    net = net_changes(run.changes)
+    uncovered = {path: why for path, steps in net.items() if (why := why_uncovered(steps))}
+    net = {path: steps for path, steps in net.items() if path not in uncovered}
+    _check_boundary(tracker, list(net))  # guard: forged-session
+    now = await tracker.scanner.paths({p for path in net for p in (*parents(path), path)})
+    changes = [steps[0]._replace(after=steps[-1].after) for steps in net.values()]
+    conflicts = [path for path, steps in net.items() if len(steps) > 1]
+    conflicts += _conflicts(changes, now, root, is_resumed=bool(run.undo))
+    if conflicts:  # guard: undo-conflict
+        raise HistoryError(
+            "nothing was undone, because these have changed since the run wrote them: "
+            + _some(sorted(set(conflicts)))
+        )
+    # Building the patch also proves that every kept content is whole.
+    diff = diff_changes(changes, blobs)
+    patch = blobs.put(io.BytesIO(diff.patch)) if diff.patch else None
+
+    session.note("undo_start", run=run.number, patch=patch)
+    kept_folders = _restore(changes, now, root, blobs)
+    paths = [change.path for change in changes if not change.is_folder_only]
+    close_calls(session, first_may_have_run=True)
+    notice = (
+        f"[The user undid run {run.number} of this conversation. These files are back as they "
+        f"were before it: {_some(paths) or 'none had changed'}. Read files again before you edit.]"
+    )
+    session.append(UserMessage(valid_text(notice), from_host=True))  # guard: unnoticed-undo
+    session.note("undo_end", run=run.number)
+    return Undone(
+        run.number,
+        paths,
+        patch and blobs.path(patch),
+        [f"{path} ({why})" for path, why in uncovered.items()] + run.gaps,
+        [f"{path}/ (it holds files that the run's record does not)" for path in kept_folders]
+        + [f"{path} (it changed after the agent was killed)" for path in run.changed_after_kill],
+    )
+
+
+def _last_run(tracker: ChangeTracker) -> Run:
+    runs = [run for run in read_runs(tracker.session.notes) if not run.is_undone]
+    if not runs:
+        raise HistoryError("nothing to undo: the session has no tracked run left")
+    return runs[-1]
+
+
+def _check_boundary(tracker: ChangeTracker, paths: list[str]) -> None:
+    """A session grants nothing: undo may write only what a tool could, under today's options."""
+    try:
+        for path in paths:
+            tracker.boundary.check(os.path.join(tracker.boundary.root, path), path, write=True)
+    except ToolError as error:
+        raise HistoryError(f"nothing was undone. {error}") from None
+
+
+def _conflicts(changes: list[Change], now: Snapshot, root: str, *, is_resumed: bool) -> list[str]:
+    wanted = {change.path: change.before for change in changes}
+    conflicts = []
+    for path, before, after in changes:
+        current = now.get(path)
+        # An interrupted undo leaves gaps where a kind changes, and folders opened for writing.
+        was_underway = is_resumed and _is_folder(before) | _is_folder(after)
+        if current not in (before, after) and not (
+            was_underway and (not current or _is_folder(current))
+        ):
+            conflicts.append(path)
+        if before is None:
+            continue
+        for parent in parents(path):
+            eventual = wanted.get(parent, now.get(parent))
+            if eventual and not _is_folder(eventual):
+                conflicts.append(parent)
+        if _is_folder(current) and not _is_folder(before):
+            for folder, folders, files in os.walk(os.path.join(root, path)):
+                inside = (os.path.relpath(f"{folder}/{name}", root) for name in folders + files)
+                conflicts += [name for name in inside if name not in wanted]
+    return conflicts
+
+
+def _restore(changes: list[Change], now: Snapshot, root: str, blobs: Blobs) -> list[str]:
+    """Return the folders that the run made but that are not empty."""
+    pending = [(_Place(root, path), before, now.get(path)) for path, before, _ in changes]
+    kept_folders = []
+    for place, _, current in pending:
+        if current and _is_folder(current):
+            os.chmod(place, current.mode | stat.S_IRWXU)
+    for place, before, current in reversed(pending):
+        if _is_folder(current) and not _is_folder(before):
+            if not _remove_folder(place):
+                kept_folders.append(place.path)
+        elif current and not _is_folder(current) and (before is None or _is_folder(before)):
+            os.unlink(place)
+    for place, before, current in pending:
+        if before and before != current:
+            _create(os.fspath(place), before, blobs)
+    for place, before, current in reversed(pending):
+        final = current if place.path in kept_folders else before
+        if final and _is_folder(final):
+            os.chmod(place, final.mode)
+    return kept_folders
+
+
+@dataclass(frozen=True)
+class _Place:
+    """A path that is checked again at each use, since undo itself creates links."""
+
+    root: str
+    path: str
+
+    def __fspath__(self) -> str:
+        full = os.path.join(self.root, self.path)
+        if lies_beyond_link(full):
+            raise HistoryError(f"undo stopped: {self.path} now lies beyond a link")
+        return full
+
+
+def _remove_folder(place: _Place) -> bool:
+    try:
+        os.rmdir(place)
+    except OSError as error:
+        if error.errno != errno.ENOTEMPTY:
+            raise
+        return False
+    return True
+
+
+def _create(full: str, entry: Entry, blobs: Blobs) -> None:
+    os.makedirs(full if entry.kind == "folder" else os.path.dirname(full), exist_ok=True)
+    if entry.kind == "link":
+        with staged(full) as staging:
+            os.symlink(entry.content, staging)
+    elif entry.kind == "file":
+        mode = entry.mode
+        mode &= ~(stat.S_ISUID | stat.S_ISGID)  # guard: forged-session
+        with blobs.open(entry.content) as source, replacing(full, mode) as file:
+            shutil.copyfileobj(source, file)
+
+
+def _is_folder(entry: Entry | None) -> bool:
+    return entry is not None and entry.kind == "folder"
+
+
+def _some(paths: list[str]) -> str:
+    more = f" and {len(paths) - _MAX_NAMED:,} more" if len(paths) > _MAX_NAMED else ""
+    return ", ".join(paths[:_MAX_NAMED]) + more
