@@ -1,0 +1,67 @@
+"""Limits on time and tokens. They only set the loop's signal, and remember why."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, contextmanager
+
+from mini_agent.errors import ModelError
+from mini_agent.types import DoneEvent, ModelClient, ModelEvent, ModelRequest, Usage
+
+LIMIT_EXIT_CODE = 2
+
+
+class Stop:
+    """A run's signal, with the first reason that was given for setting it."""
+
+    def __init__(self) -> None:
+        self.signal = asyncio.Event()
+        self.reason = "aborted"
+        self.exit_code = 130
+
+    def request(self, reason: str, exit_code: int) -> None:
+        if not self.signal.is_set():
+            self.reason, self.exit_code = reason, exit_code
+            self.signal.set()
+
+    def by_signal(self, number: int) -> None:
+        self.request("aborted", 128 + number)
+
+    @contextmanager
+    def after(self, seconds: float | None) -> Iterator[None]:
+        """Stop if the block takes longer than `seconds`."""
+        with ExitStack() as stack:
+            if seconds is not None:  # guard: time-limit
+                loop = asyncio.get_running_loop()
+                timer = loop.call_later(seconds, self.request, "time_limit", LIMIT_EXIT_CODE)
+                stack.callback(timer.cancel)
+            yield
+
+
+class MeteredClient:
+    """Counts replies and tokens, discarded ones too, and sends nothing once `budget` is spent.
+
+    Give the loop `stop.signal`, so that a spent budget ends the run in good order.
+    """
+
+    def __init__(self, inner: ModelClient, stop: Stop, budget: int | None = None) -> None:
+        self._inner = inner
+        self._stop = stop
+        self._budget = budget
+        self.usage = Usage()
+        self.turns = 0
+
+    async def stream(self, request: ModelRequest) -> AsyncIterator[ModelEvent]:
+        spent = self.usage.prompt_tokens + self.usage.output_tokens
+        if self._budget is not None and spent >= self._budget:  # guard: token-budget
+            self._stop.request("token_budget", LIMIT_EXIT_CODE)
+            return
+        try:
+            async for event in self._inner.stream(request):
+                if isinstance(event, DoneEvent):
+                    self.usage += event.usage
+                    self.turns += 1
+                yield event
+        except ModelError as error:
+            if isinstance(error.usage, Usage):
+                self.usage += error.usage
+            raise

@@ -1,0 +1,81 @@
+"""How a run ended, and the run as JSON Lines."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+
+from mini_agent.text import map_json, valid_text
+from mini_agent.types import (
+    ApprovalDecided,
+    CallStarted,
+    MessageRecorded,
+    TextEvent,
+    Usage,
+)
+from mini_agent.unattended.check import CheckResult, CheckStarted
+from mini_agent.unattended.retry import Retrying
+
+
+@dataclass(frozen=True)
+class Denial:
+    call_id: str
+    name: str
+    input: object
+    reason: str
+
+
+@dataclass
+class Outcome:
+    """The fields of the closing `result`. It starts as a failure: success has to be shown."""
+
+    stop_reason: str = "error"
+    exit_code: int = 1
+    text: str = ""
+    usage: Usage = field(default_factory=Usage)
+    turns: int = 0
+    files_changed: list[str] | None = None
+    not_covered: list[str] = field(default_factory=list)
+    denied: list[Denial] = field(default_factory=list)
+    check: CheckResult | None = None
+    session: str | None = None
+    error: str | None = None
+    notices: list[str] = field(default_factory=list)
+
+    def end(self, stop_reason: str, exit_code: int) -> None:
+        self.stop_reason, self.exit_code = stop_reason, exit_code
+
+
+@dataclass(frozen=True)
+class JsonReport:
+    """Give `write` a line for each event. Lines are ASCII, so they hold no control codes."""
+
+    write: Callable[[str], object]
+    redact: Callable[[str], str] = str
+
+    def __call__(self, event: object) -> None:
+        match event:
+            case TextEvent(text):
+                self.line("text", text=text)
+            case MessageRecorded(message):
+                data = asdict(message)
+                data.pop("provider_data", None)
+                self.line("message", **data)
+            case ApprovalDecided(call, approval):
+                self.line("approval", call_id=call.id, name=call.name, **asdict(approval))
+            case CallStarted(call):
+                self.line("call_started", call_id=call.id, name=call.name)
+            case Retrying():
+                self.line("retry", **asdict(event))
+            case CheckStarted():
+                self.line("check_started", **asdict(event))
+            case CheckResult():
+                self.line("check", **asdict(event))
+            case Outcome():
+                self.line("result", **asdict(event))
+
+    def line(self, kind: str, /, **data: object) -> None:
+        clean = {name: map_json(item, self._clean) for name, item in data.items()}
+        self.write(json.dumps({"type": kind, **clean}).replace("\x7f", "\\u007f") + "\n")
+
+    def _clean(self, text: str) -> str:
+        return self.redact(valid_text(text))
