@@ -1,0 +1,166 @@
+"""A conversation: an ordinary session, with a prompt between its runs."""
+
+import re
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from mini_agent.approval import allow_all
+from mini_agent.cancellation import unless_signalled
+from mini_agent.cli import describe_error
+from mini_agent.errors import MiniAgentError
+from mini_agent.history.blobs import Blobs
+from mini_agent.terminal.keyboard import CtrlCError, Keyboard, without_echo
+from mini_agent.terminal.lines import Line, block, describe_call, describe_usage, diff_block
+from mini_agent.terminal.live import LiveView, open_console, print_lines
+from mini_agent.terminal.narrator import Narrator
+from mini_agent.tools.boundary import Boundary
+from mini_agent.types import Approval, BeforeToolCall, ToolCall
+from mini_agent.unattended.limits import Stop
+from mini_agent.unattended.report import Outcome
+
+COMMANDS = {
+    "/diff": "show what this session has changed",
+    "/undo": "take back the last prompt's changes",
+    "/usage": "show the turns and tokens so far",
+    "/new": "start a new session",
+    "/help": "show this",
+    "/exit": "leave (or press Ctrl-D)",
+}
+_KEYS = "Ctrl-C stops a run. Alt-Enter starts a new line. Tab completes commands and paths."
+_QUESTION = "Run it? [y]es, [n]o and a reason if you like, [a]ll in this chat: "
+
+
+class Conversation(Protocol):
+    """What the chat drives. All but `run` may raise `MiniAgentError`."""
+
+    async def run(
+        self, task: str, stop: Stop, on_event: Callable[[object], None], policy: BeforeToolCall
+    ) -> Outcome: ...
+
+    async def diff(self) -> Outcome: ...
+
+    async def undo(self) -> Outcome: ...
+
+    def usage(self) -> str: ...
+
+    def start_over(self) -> None: ...
+
+
+class Chat:
+    """`policy` decides on shell commands; without one, the user is asked about each."""
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        boundary: Boundary,
+        *,
+        policy: BeforeToolCall | None = None,
+        blobs: Blobs | None = None,
+        history: Path | None = None,
+        redact: Callable[[str], str] = str,
+    ) -> None:
+        self._conversation = conversation
+        self._policy = policy
+        self._blobs = blobs
+        self._redact = redact
+        self._console = open_console(sys.stdout)
+        self._keyboard = Keyboard(boundary, COMMANDS, history, redact)
+        self._leaving = Stop()
+        self._current = Stop()
+
+    def on_signal(self, number: int) -> None:
+        """SIGINT stops the current run; any other signal ends the chat too."""
+        self._current.by_signal(number)
+        if number != signal.SIGINT:
+            self._leaving.by_signal(number)
+
+    def say(self, *lines: Line) -> None:
+        print_lines(self._console, lines, self._redact)
+
+    async def run(self, first_task: str = "") -> int:
+        """Talk until the user leaves, and return the exit code."""
+        text: str | None = first_task
+        while text is not None and text.strip() != "/exit":
+            if re.fullmatch(r"/[a-z]+", text.strip()):
+                await self._command(text.strip())
+            elif text.strip():
+                await self._task(text)
+            if self._leaving.signal.is_set():
+                break
+            text = await unless_signalled(self._read(), self._leaving.signal)
+        return self._leaving.exit_code if self._leaving.signal.is_set() else 0
+
+    async def _read(self) -> str | None:
+        try:
+            return await self._keyboard.read_task()
+        except CtrlCError:
+            return ""
+        except EOFError:
+            return None
+
+    async def _task(self, task: str) -> None:
+        self._current = Stop()
+        narrate = Narrator(output_lines=8, diff_lines=40, blobs=self._blobs)
+        view = LiveView(self._console, narrate, self._redact, show_text=True)
+        with without_echo():
+            async with view.showing():
+                outcome = await self._conversation.run(
+                    task, self._current, view, lambda call: self._approve(call, view)
+                )
+        if outcome.stop_reason == "aborted":
+            self.say(Line("Stopped.", "yellow"))
+        self._report(outcome)
+        self.say(Line(describe_usage(outcome.turns, outcome.usage), "dim"), Line(""))
+
+    async def _approve(self, call: ToolCall, view: LiveView) -> Approval:
+        if call.name != "bash":
+            return Approval(True)
+        if self._policy:
+            return await self._policy(call)
+        with view.paused():
+            shown = describe_call(call).removeprefix("bash ")
+            self.say(Line("The model wants to run:", "bold"), *block(shown, None, "yellow", "  │ "))
+            try:
+                answer = await self._keyboard.read_answer(_QUESTION)
+            except CtrlCError:
+                self._current.by_signal(signal.SIGINT)
+                answer = ""
+        answer = answer.strip()
+        if answer.lower() in ("a", "all"):
+            self._policy = allow_all
+        elif answer.lower() not in ("y", "yes"):  # guard: unclear-answer
+            reason = re.sub(r"(?i)^no?\b[\s,.:;]*", "", answer)
+            return Approval(False, f"the user said no: {reason}" if reason else "the user said no")
+        return Approval(True, f"the user answered {answer}")
+
+    async def _command(self, name: str) -> None:
+        try:
+            match name:
+                case "/diff":
+                    outcome = await self._conversation.diff()
+                    self.say(*diff_block(outcome.text, None, "") if outcome.text else ())
+                    self._report(outcome)
+                case "/undo":
+                    outcome = await self._conversation.undo()
+                    self.say(Line(outcome.text.rstrip()))
+                    self._report(outcome)
+                case "/usage":
+                    self.say(Line(self._conversation.usage()))
+                case "/new":
+                    self._conversation.start_over()
+                    self.say(Line("This is a new session."))
+                case "/help":
+                    self.say(*(Line(f"{n:8}{s}") for n, s in COMMANDS.items()), Line(_KEYS, "dim"))
+                case _:
+                    self.say(Line(f"Unknown command {name}. /help lists them.", "yellow"))
+        except (MiniAgentError, OSError) as error:
+            self.say(Line(describe_error(error, None), "red"))
+        self.say(Line(""))
+
+    def _report(self, outcome: Outcome) -> None:
+        if outcome.error:
+            self.say(Line(f"error: {outcome.error}", "red"))
+        self.say(*(Line(notice, "yellow") for notice in outcome.notices))

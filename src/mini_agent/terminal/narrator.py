@@ -1,0 +1,138 @@
+"""From a run's events to lines. The model's own text is left to whoever shows it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from mini_agent.errors import HistoryError
+from mini_agent.history.blobs import Blobs
+from mini_agent.history.changes import Change
+from mini_agent.history.diff import diff_changes
+from mini_agent.history.linediff import hunks
+from mini_agent.history.tracker import FilesChanged
+from mini_agent.terminal.lines import Line, block, count, describe_call, diff_block, one_line
+from mini_agent.text import valid_text
+from mini_agent.types import (
+    ApprovalDecided,
+    AssistantMessage,
+    CallStarted,
+    MessageRecorded,
+    ToolCall,
+    ToolMessage,
+)
+from mini_agent.unattended.check import CheckResult, CheckStarted
+from mini_agent.unattended.retry import Retrying
+
+_MAX_FILES_SHOWN = 10
+
+
+class Narrator:
+    """Shows up to `output_lines` of a result and `diff_lines` of each changed file.
+
+    With neither, it gives a line for each call, failure, denial, retry and check.
+    """
+
+    def __init__(
+        self,
+        *,
+        output_lines: int = 0,
+        diff_lines: int = 0,
+        blobs: Blobs | None = None,
+        whole_calls: bool = False,
+    ) -> None:
+        self._output_lines = output_lines
+        self._diff_lines = diff_lines
+        self._blobs = blobs
+        self._whole_calls = whole_calls
+        self._calls: dict[str, ToolCall] = {}
+        self._announced = ""
+        self._denied = ""
+        self._changes: list[Change] = []
+
+    def __call__(self, event: object) -> Iterator[Line]:
+        match event:
+            case MessageRecorded(AssistantMessage() as reply):
+                self._calls = {call.id: call for call in reply.tool_calls}
+            case ApprovalDecided(call, approval) if not approval.allowed:
+                yield from self._announce(call)
+                self._denied = call.id
+                yield Line(f"    denied: {one_line(approval.reason)}", "yellow")
+            case CallStarted(call):
+                yield from self._announce(call)
+            case FilesChanged(_, changes, not_covered):
+                self._changes = changes
+                if not_covered:
+                    yield Line(f"    not covered: {one_line(not_covered)}", "yellow")
+            case MessageRecorded(ToolMessage() as result) if result.tool_call_id != self._denied:
+                yield from self._result(self._calls[result.tool_call_id], result)
+            case Retrying(error, attempt, retries, delay):
+                yield Line(
+                    f"retry {attempt} of {retries} in {delay:.1f} s: {one_line(error)}", "yellow"
+                )
+            case CheckStarted(command):
+                yield Line(f"• check: {one_line(command)}", "cyan")
+            case CheckResult():
+                yield from self._check(event)
+
+    def _announce(self, call: ToolCall) -> Iterator[Line]:
+        if self._announced != call.id:
+            self._announced, text = call.id, describe_call(call)
+            text = text.replace("\n", "\n  │ ") if self._whole_calls else one_line(text)
+            yield Line(f"• {text}", "cyan")
+
+    def _result(self, call: ToolCall, result: ToolMessage) -> Iterator[Line]:
+        yield from self._announce(call)
+        is_brief = not self._whole_calls and call.name != "bash" and not result.is_error
+        if self._output_lines and not is_brief:
+            yield from self._output(result.content, "red" if result.is_error else "dim")
+        elif result.is_error:
+            # A command's status and the sandbox's hint come last; any other error starts with why.
+            rows = result.content.strip().split("\n")
+            yield Line(f"    {one_line(rows[-1 if call.name == 'bash' else 0], 240)}", "red")
+        if self._diff_lines:
+            yield from self._changed() or ([] if result.is_error else self._proposed(call))
+
+    def _check(self, result: CheckResult) -> Iterator[Line]:
+        if self._output_lines and not result.passed:
+            yield from self._output(result.output, "dim")
+        verdict, style = ("passed", "green") if result.passed else ("failed", "red")
+        status = one_line(" ".join([result.status, *result.tampered]))
+        yield Line(f"    check {verdict}: {status}", style)
+        if self._diff_lines:
+            yield from self._changed()
+
+    def _output(self, text: str, style: str) -> list[Line]:
+        """Both ends, since a test run's verdict is at the bottom."""
+        lines, half = block(text, text.count("\n") + 1, style), self._output_lines // 2
+        if len(lines) > self._output_lines + 1:
+            lines[half:-half] = [Line(f"    … {count(len(lines) - 2 * half, 'more line')}", "dim")]
+        return lines
+
+    def _changed(self) -> list[Line]:
+        """The real bytes, as the tracker kept them."""
+        changes, self._changes = [c for c in self._changes if not c.is_folder_only], []
+        lines: list[Line] = []
+        for change in changes[:_MAX_FILES_SHOWN]:
+            verb = "created" if not change.before else "changed" if change.after else "removed"
+            lines.append(Line(f"    {verb} {one_line(change.path)}", "bold"))
+            with suppress(HistoryError):
+                patch = diff_changes([change], self._blobs).patch if self._blobs else b""
+                lines += self._hunks(b"".join(patch.partition(b"@@ -")[1:]))
+        if len(changes) > _MAX_FILES_SHOWN:
+            lines.append(
+                Line(f"    … {count(len(changes) - _MAX_FILES_SHOWN, 'more file')}", "dim")
+            )
+        return lines
+
+    def _proposed(self, call: ToolCall) -> list[Line]:
+        """For a session without change tracking: the edit as the model asked for it."""
+        if call.name not in ("edit_file", "write_file") or not isinstance(call.input, dict):
+            return []
+        texts = (
+            call.input.get("old_text", ""),
+            call.input.get("new_text", call.input.get("content")),
+        )
+        old, new = ([f"{row}\n".encode() for row in valid_text(str(t)).splitlines()] for t in texts)
+        return self._hunks(b"".join(hunks(old, new)))
+
+    def _hunks(self, patch: bytes) -> list[Line]:
+        return diff_block(patch.decode(errors="replace"), self._diff_lines) if patch else []
