@@ -13,6 +13,7 @@ from mini_agent.redaction import MIN_SECRET_LENGTH
 from mini_agent.text import REDACTED, printable
 from mini_agent.types import AssistantMessage, BeforeToolCall, ModelClient, StopReason, Tool
 
+FAILURE_PREFIX = "mini-agent: failed to start or run:"
 SYSTEM_PROMPT = "You are a careful coding assistant. Never include credentials in messages."
 
 
@@ -32,7 +33,7 @@ def describe_error(error: BaseException, api_key: str | None) -> str:
 
 
 def format_main_error(error: BaseException, api_key: str | None = None) -> str:
-    return f"mini-agent: failed to start or run: {describe_error(error, api_key)}"
+    return f"{FAILURE_PREFIX} {describe_error(error, api_key)}"
 
 
 async def run_cli(

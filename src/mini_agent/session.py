@@ -106,7 +106,8 @@ class FileSession(MemorySession):
             self._write(encode_record(HEADER, {"version": VERSION}))
         elif os.pread(descriptor, 1, end - 1) != b"\n":
             self._write(b"\n")
-        if reader.fragment:
+        self.was_torn = bool(reader.fragment)
+        if self.was_torn:
             # Moved into a record of its own: every line stays JSON, and an audit loses nothing.
             self.note("torn_record", text=reader.fragment.decode(errors="replace"))
 

@@ -119,7 +119,7 @@ async def _next_text(
 def _retry_after(headers: Mapping[str, str]) -> float | None:
     """The header holds seconds or a date."""
     value = headers.get("retry-after", "")
-    if re.fullmatch(r"\d+(\.\d+)?", value):
+    if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value):
         return float(value)
     with suppress(ValueError):
         return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())

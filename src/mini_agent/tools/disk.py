@@ -6,12 +6,13 @@ import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import FileIO
 from typing import BinaryIO
 
 from mini_agent.errors import ToolError
 
 
-def open_regular(path: str) -> BinaryIO:
+def open_regular(path: str) -> FileIO:
     """Open for reading. A link is not followed, and a pipe is not waited for."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
     mode = os.fstat(descriptor).st_mode
@@ -19,7 +20,7 @@ def open_regular(path: str) -> BinaryIO:
         os.close(descriptor)
         kind = "a folder" if stat.S_ISDIR(mode) else "a pipe or device"
         raise ToolError(f"{os.path.basename(path)} is {kind}, not a regular file.")
-    return os.fdopen(descriptor, "rb", buffering=0)
+    return FileIO(descriptor)
 
 
 def is_settled(status: os.stat_result, now_ns: int) -> bool:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from mini_agent.errors import ToolError
-from mini_agent.text import valid_text
 from mini_agent.tools.boundary import Boundary, is_git_name
 from mini_agent.tools.disk import open_regular
 from mini_agent.tools.patterns import compile_ignore_rules

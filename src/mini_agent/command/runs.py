@@ -1,0 +1,232 @@
+"""One run, from its opening record to its closing one, with every layer in place."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+from functools import partial
+
+from mini_agent import __version__
+from mini_agent.agent import run_agent
+from mini_agent.cancellation import unless_signalled
+from mini_agent.cli import describe_error, exit_code_for_stop_reason
+from mini_agent.command.workbench import Workbench
+from mini_agent.errors import ContextError, ReplyCutError, SessionError
+from mini_agent.history import replay
+from mini_agent.history.changes import why_uncovered
+from mini_agent.prompt import SHELL_CONFINED, SHELL_OFF, system_prompt
+from mini_agent.session_format import Record
+from mini_agent.text import map_json
+from mini_agent.types import (
+    ApprovalDecided,
+    AssistantMessage,
+    BeforeToolCall,
+    MessageRecorded,
+    ModelClient,
+    TextEvent,
+)
+from mini_agent.unattended import (
+    Check,
+    CheckResult,
+    MeteredClient,
+    Outcome,
+    Retrying,
+    RetryingClient,
+    Stop,
+    run_checked,
+)
+from mini_agent.unattended.report import Denial
+
+NOT_VERIFIED_EXIT_CODE = 3
+_MENDS: dict[type[Exception], str] = {
+    ReplyCutError: "; --max-output-tokens raises the limit",
+    ContextError: "; --context-chars sets the budget for each request",
+}
+_CLOSING_FIELDS = ("stop_reason", "exit_code", "turns", "usage", "error")
+_AUDITED_OPTIONS = (
+    *("allow_bash", "allow_network", "no_sandbox", "read_only", "protect", "expose", "writable"),
+    *("env", "check", "max_turns", "max_output_tokens", "context_chars", "token_budget"),
+    *("time_limit", "chat", "replay"),
+)
+
+
+class Run:
+    """Whatever goes wrong once it has started becomes part of its `Outcome`."""
+
+    def __init__(
+        self, bench: Workbench, stop: Stop, policy: BeforeToolCall, show: Callable[[object], None]
+    ) -> None:
+        self._bench = bench
+        self._options = bench.options
+        self._stop = stop
+        self._policy = policy
+        self._show = show
+        self._outcome = Outcome(session=str(bench.path) if bench.path else None)
+
+    async def task(self, task: str, client: ModelClient) -> Outcome:
+        bench, options = self._bench, self._options
+        meter = MeteredClient(client, self._stop, options.token_budget)
+        async with self._recorded(meter):
+            system, tools = (
+                bench.redact(system_prompt(bench.boundary, *self._facts())),
+                bench.tools(),
+            )
+            await self._start(
+                task, model=options.model, system=system, tools=[asdict(t.spec) for t in tools]
+            )
+            check = self._check()
+            result = await (partial(run_checked, check=check) if check else run_agent)(
+                client=RetryingClient(meter, options.retries, self._observe),
+                tools=bench.tracker.track(tools) if bench.tracker else tools,
+                user=task,
+                system=system,
+                max_turns=options.max_turns,
+                signal=self._stop.signal,
+                before_tool_call=self._policy,
+                session=bench.session,
+                context_chars=options.context_chars,
+                # The retrying client has shown the text already, as it streamed.
+                on_event=lambda event: (
+                    None if isinstance(event, TextEvent) else self._observe(event)
+                ),
+            )
+            self._outcome.end(result.stop_reason, exit_code_for_stop_reason(result.stop_reason))
+            if result.stop_reason == "max_turns" and self._outcome.check:  # guard: false-done
+                self._outcome.end("check_failed", NOT_VERIFIED_EXIT_CODE)
+        return self._outcome
+
+    async def replay(self, records: Iterable[Record]) -> Outcome:
+        bench, outcome, signal = self._bench, self._outcome, self._stop.signal
+        assert bench.tracker is not None
+        async with self._recorded(None):
+            await self._start(f"replay of {self._options.replay}")
+            check = self._check()
+            run_check = (
+                (lambda: unless_signalled(check.run(bench.session), signal)) if check else None
+            )
+            played = await replay(
+                records,
+                tracker=bench.tracker,
+                tools=bench.tools,
+                session=bench.session,
+                before_tool_call=self._policy,
+                signal=signal,
+                on_event=self._observe,
+                check=run_check,
+            )
+            if run_check and not signal.is_set() and not played.ends_with_check:
+                await run_check()
+            outcome.turns = played.turns
+            outcome.notices += played.remarks
+            outcome.text = f"The replay matched its record in all {played.calls} call(s)."
+            if played.difference:  # guard: replay-differs
+                outcome.text = f"The replay diverged: {played.difference}"
+                outcome.end("diverged", NOT_VERIFIED_EXIT_CODE)
+            elif signal.is_set():
+                outcome.text = ""
+                outcome.end("aborted", self._stop.exit_code)
+            elif outcome.check and not outcome.check.passed:
+                outcome.end("check_failed", NOT_VERIFIED_EXIT_CODE)
+            else:
+                outcome.end("complete", 0)
+        return outcome
+
+    async def _start(self, task: str, **facts: object) -> None:
+        bench = self._bench
+        if bench.tracker:
+            facts["options"] = {name: getattr(self._options, name) for name in _AUDITED_OPTIONS}
+            facts = {name: map_json(fact, bench.redact) for name, fact in facts.items()}
+            bench.tracker.on_change = self._observe
+            await bench.tracker.start_run(bench.redact(task), release=__version__, **facts)
+
+    @asynccontextmanager
+    async def _recorded(self, meter: MeteredClient | None) -> AsyncIterator[None]:
+        outcome = self._outcome
+        try:
+            with self._stop.after(self._options.time_limit):
+                yield
+        except Exception as error:
+            self._fail(error)
+        if outcome.stop_reason == "aborted":
+            outcome.end(self._stop.reason, self._stop.exit_code)
+        if meter:
+            outcome.usage, outcome.turns = meter.usage, meter.turns
+        self._count_changes()
+        outcome.notices += self._advice()
+        ending = asdict(outcome)
+        try:
+            self._bench.session.note("run_end", **{name: ending[name] for name in _CLOSING_FIELDS})
+        except SessionError as error:  # guard: full-disk
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        self._outcome.end("error", 1)
+        message = describe_error(error, os.environ.get("ANTHROPIC_API_KEY", "").strip())
+        self._outcome.error = self._outcome.error or message + _MENDS.get(type(error), "")
+
+    def _observe(self, event: object) -> None:
+        outcome = self._outcome
+        match event:
+            case MessageRecorded(AssistantMessage(content)):
+                outcome.text = content
+            case ApprovalDecided(call, approval) if not approval.allowed:
+                outcome.denied.append(Denial(call.id, call.name, call.input, approval.reason))
+            case CheckResult():
+                outcome.check = event
+            case Retrying():
+                self._bench.session.note("retry", **asdict(event))
+        self._show(event)
+
+    def _check(self) -> Check | None:
+        bench, options = self._bench, self._options
+        if not options.check:
+            return None
+        runner = bench.tracker.track_runner(bench.runner) if bench.tracker else bench.runner
+        return Check(
+            options.check,
+            runner,
+            bench.boundary,
+            timeout=options.check_timeout,
+            on_event=self._observe,
+        )
+
+    def _facts(self) -> list[str]:
+        options, facts = self._options, []
+        if not options.allow_bash and not options.chat:
+            facts.append(SHELL_OFF)
+        elif not options.no_sandbox:
+            facts.append(SHELL_CONFINED + " There is no network." * (not options.allow_network))
+        if options.check:
+            facts.append(f"When you finish, the host runs `{options.check}`, which must pass.")
+        return facts
+
+    def _count_changes(self) -> None:
+        if tracker := self._bench.tracker:
+            changes = tracker.net_changes()
+            self._outcome.files_changed = [change.path for change in changes]
+            reasons = ((change.path, why_uncovered([change])) for change in changes)
+            gaps = {call.not_covered for call in tracker.calls if call.not_covered}
+            self._outcome.not_covered = [
+                f"{path} ({why})" for path, why in reasons if why
+            ] + sorted(gaps)
+
+    def _advice(self) -> list[str]:
+        """Name the option that lifts whatever got in the way."""
+        outcome, options = self._outcome, self._options
+        turns = f"the limit of {options.max_turns} turn(s) was reached; --max-turns raises it"
+        limits = {
+            "max_turns": turns,
+            "check_failed": "the check failed"
+            if options.replay
+            else f"the check still fails, and {turns}",
+            "token_budget": "the token budget is spent; --token-budget raises it",
+            "time_limit": "the time limit was reached; --time-limit raises it",
+        }
+        advice = [f"not covered by --diff and --undo: {gap}" for gap in outcome.not_covered]
+        if outcome.stop_reason in limits:
+            advice.append(limits[outcome.stop_reason])
+        if outcome.check and outcome.check.status.startswith("timed out"):
+            advice.append("the check timed out; --check-timeout gives it longer")
+        if outcome.denied and not options.allow_bash and not options.chat:
+            advice.append("a shell command was denied; --allow-bash allows them, in a sandbox")
+        return advice
