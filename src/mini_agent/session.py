@@ -101,12 +101,13 @@ class FileSession(MemorySession):
                 self.messages.append(record)
         descriptor = self._file.fileno()
         end = self._file.tell() - len(reader.fragment)
-        os.ftruncate(descriptor, end)  # guard: torn-record
+        self.was_torn = bool(reader.fragment)
+        if self.was_torn:  # guard: torn-record
+            os.ftruncate(descriptor, end)
         if not self.notes and not self.messages and end < len(HEADER):
             self._write(encode_record(HEADER, {"version": VERSION}))
         elif os.pread(descriptor, 1, end - 1) != b"\n":
             self._write(b"\n")
-        self.was_torn = bool(reader.fragment)
         if self.was_torn:
             # Moved into a record of its own: every line stays JSON, and an audit loses nothing.
             self.note("torn_record", text=reader.fragment.decode(errors="replace"))

@@ -61,11 +61,14 @@ def read_task(words: list[str]) -> str:
 
 
 def _read_stdin() -> str:
-    data = sys.stdin.buffer.read(MAX_STDIN_BYTES + 1) if sys.stdin else b""
-    if len(data) > MAX_STDIN_BYTES:
-        raise UsageError(f"standard input is larger than {MAX_STDIN_BYTES >> 20} MiB")
+    data = bytearray()
+    # Piece by piece: within one large read, a signal can go unnoticed until the input ends.
+    while sys.stdin and (piece := os.read(sys.stdin.fileno(), 65_536)):
+        data += piece
+        if len(data) > MAX_STDIN_BYTES:
+            raise UsageError(f"standard input is larger than {MAX_STDIN_BYTES >> 20} MiB")
     try:
-        return TextFile(data).shown.replace("\r\n", "\n")
+        return TextFile(bytes(data)).shown.replace("\r\n", "\n")
     except ToolError:
         raise UsageError("standard input is not text") from None
 

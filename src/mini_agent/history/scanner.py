@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from mini_agent.cancellation import Pacer
 from mini_agent.errors import HistoryError, ToolError
 from mini_agent.history.blobs import Blobs
-from mini_agent.history.changes import Entry
+from mini_agent.history.changes import Entry, parents
 from mini_agent.tools.boundary import Boundary
 from mini_agent.tools.disk import is_settled, open_regular
 from mini_agent.tools.walk import Rules, Walker
@@ -87,7 +87,7 @@ class Scanner:
 
     def path(self, path: str, max_bytes: float = math.inf) -> Entry | None:
         """One path's state. Beyond a link there is nothing."""
-        if lies_beyond_link(self._prefix + path):  # guard: forged-session
+        if lies_beyond_link(self.root, path):  # guard: forged-session
             return None
         return self._entry(path, max_bytes)
 
@@ -124,9 +124,8 @@ class Scanner:
             return Entry("file", mode, self._blobs.put(file))
 
 
-def lies_beyond_link(path: str) -> bool:
-    folder = os.path.dirname(path)
-    return os.path.realpath(folder) != folder
+def lies_beyond_link(root: str, path: str) -> bool:
+    return any(os.path.islink(f"{root}/{parent}") for parent in parents(path))
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int, int, int]:

@@ -165,10 +165,9 @@ class _Place:
     path: str
 
     def __fspath__(self) -> str:
-        full = os.path.join(self.root, self.path)
-        if lies_beyond_link(full):
+        if lies_beyond_link(self.root, self.path):
             raise HistoryError(f"undo stopped: {self.path} now lies beyond a link")
-        return full
+        return os.path.join(self.root, self.path)
 
 
 def _remove_folder(place: _Place) -> bool:

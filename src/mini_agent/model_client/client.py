@@ -87,7 +87,7 @@ class AnthropicModelClient:
         if isinstance(error, MiniAgentError):
             return error
         if not isinstance(error, anthropic.APIStatusError):
-            cause = error.__cause__ or error
+            cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
             detail = self._redact(f"{type(cause).__name__}: {cause}").removesuffix(": ")
             return ModelError(f"the connection to the model failed ({detail})", retryable=True)
         status, found = error.status_code, error.body

@@ -28,7 +28,7 @@ def to_anthropic_messages(messages: Sequence[Message], *, thinking: bool = True)
 
 
 def seal(prefix: str, layout: Sequence[Block]) -> str:
-    thoughts = [block for block in layout if block.get("type") in THINKING]
+    thoughts = [block for block in layout if block["type"] in THINKING]
     return hashlib.sha256(json.dumps([prefix, thoughts], sort_keys=True).encode()).hexdigest()
 
 
@@ -81,7 +81,7 @@ class RequestEncoder:
         comma = b"," if self._plain else b""
         plain = full = comma + to_json(_to_message(turn, thinking=False))
         layout = [block for message in turn for block in _layout(message)]
-        if any(block.get("type") in THINKING for block in layout):
+        if any(block["type"] in THINKING for block in layout):
             message = _to_message(turn, thinking=True)
             full = comma + to_json(message)
             sealed = _provider_data(turn[0]).get("seal") == seal(self._digest.hexdigest(), layout)
@@ -100,14 +100,14 @@ def _turns(messages: Sequence[Message]) -> Iterator[list[Message]]:
 def _to_message(turn: list[Message], thinking: bool) -> Block:
     blocks = [block for message in turn for block in _blocks(message)]
     if not thinking:
-        blocks = [block for block in blocks if block.get("type") not in THINKING]
+        blocks = [block for block in blocks if block["type"] not in THINKING]
     blocks = [block for block in blocks if not _is_blank(block)]  # guard: bad-history
     role = "assistant" if turn[0].role == "assistant" else "user"
     return {"role": role, "content": blocks or [{"type": "text", "text": "(no text)"}]}
 
 
 def _is_blank(block: Block) -> bool:
-    return block.get("type") == "text" and not block["text"].strip()
+    return block["type"] == "text" and not block["text"].strip()
 
 
 def _blocks(message: Message) -> list[Block]:
@@ -132,17 +132,17 @@ def _reply_blocks(reply: AssistantMessage) -> Iterator[Block]:
         for call in reversed(reply.tool_calls)
     ]
     layout, text = _layout(reply), reply.content
-    texts_left = sum(block.get("type") == "text" for block in layout)
+    texts_left = sum(block["type"] == "text" for block in layout)
     if not texts_left:
         layout, texts_left = [*layout, {"type": "text"}], 1
     for block in layout:
-        if block.get("type") == "text":
+        if block["type"] == "text":
             texts_left -= 1
             # Redaction may have changed the length, so the last block takes whatever is left.
             length = block["text"] if texts_left else len(text)
             yield block | {"text": text[:length]}
             text = text[length:]
-        elif block.get("type") != "tool_use":
+        elif block["type"] != "tool_use":
             yield block
         elif calls:
             yield block | calls.pop()
@@ -155,4 +155,12 @@ def _provider_data(message: Message) -> Block:
 
 
 def _layout(message: Message) -> list[Block]:
-    return list(_provider_data(message).get("layout", ()))
+    """Another client's data, or a session that was edited, may hold anything here."""
+    layout = _provider_data(message).get("layout")
+    return layout if isinstance(layout, list) and all(map(_is_block, layout)) else []
+
+
+def _is_block(block: object) -> bool:
+    if not isinstance(block, dict) or not isinstance(block.get("type"), str):
+        return False
+    return block["type"] != "text" or isinstance(block.get("text"), int)

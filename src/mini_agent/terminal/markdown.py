@@ -117,7 +117,7 @@ class MarkdownStream:
         text = "\n".join(lines)
         body: RenderableType
         if self._fence:
-            code = Syntax("", self._language or "text", theme=_THEME).highlight(text)
+            code = Syntax("", self._language or "text", theme=_THEME).highlight(f"{text}\n")
             code.remove_suffix("\n")
             body = code
         else:

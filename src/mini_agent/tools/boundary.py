@@ -126,6 +126,9 @@ class Boundary:
             raise ToolError("A path cannot hold a NUL character.")
         named = os.path.join(self.root, path)
         real = os.path.realpath(named)
+        # At a loop of links realpath gives up, and what it returns may still hold other links.
+        if os.path.realpath(real) != real:  # guard: path-escape
+            raise ToolError(f"Refused: {path} leads through a loop of links.")
         self.check(real, path, write=write)
         named = os.path.normpath(named)
         if named != real and self.holds(named) and not self.is_exposed(real):

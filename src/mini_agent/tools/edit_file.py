@@ -87,13 +87,13 @@ def _splice(document: TextFile, view: str, old: str, new: str) -> Iterator[str]:
     last_end = exact.rfind("\n")
     done, line_end, found = 0, -1, view.find(old)
     while found >= 0:
-        span = (found + lead, found + len(old) - trail)
-        start, stop = (place + bisect_right(shifts, place) for place in span)
+        places = (found, found + lead, found + len(old) - trail)
+        match, start, stop = (place + bisect_right(shifts, place) for place in places)
         yield exact[done:start] + first_line
         if more_lines:
-            # A new line ends as the one it replaces did, or else as the line it is put into.
-            if line_end < stop:
-                line_end = exact.find("\n", stop) if stop <= last_end else last_end
+            # A new line ends as the one it replaces did, or else as the match's first line.
+            if line_end < match:
+                line_end = exact.find("\n", match) if match <= last_end else last_end
             local = "\r\n" if line_end > 0 and exact[line_end - 1] == "\r" else "\n"
             endings = chain(_LINE_END.findall(exact, start, stop), repeat(local))
             yield "".join(end + line for end, line in zip(endings, more_lines, strict=False))

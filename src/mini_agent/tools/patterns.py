@@ -72,7 +72,7 @@ def compile_glob(glob: str, folder: str) -> Callable[[str], bool]:
     if not glob:
         return lambda path: True
     excludes = glob.startswith("!")
-    globs = _expand_braces(glob.removeprefix("!").removeprefix("./"))
+    globs = _expand_braces(re.sub(r"^\./", "/", glob.removeprefix("!")))
     # A glob that names a folder selects what is in it.
     globs += [f"{g.rstrip('/')}/**" if "/" in g[:-1] else f"**/{g.rstrip('/')}/**" for g in globs]
     matches = compile_ignore_rules("\n".join(globs))

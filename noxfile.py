@@ -1,0 +1,132 @@
+"""Every session installs from the lock, by hash. Plain `nox` runs lint, typecheck and tests."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import nox
+
+PYTHONS = nox.project.python_versions(nox.project.load_toml("pyproject.toml"))
+IN_CI = bool(os.environ.get("CI"))
+LAYERS_AND_ENTRY = ("sandbox/*", "unattended/*", "history/*", "terminal/*", "command/*", "*main*")
+LIVE_SETTINGS = ("ANTHROPIC_API_KEY", "ANTHROPIC_MODEL")
+
+nox.options.error_on_missing_interpreters = IN_CI
+
+
+def install(session, *, editable=True):
+    session.install("--require-hashes", "-r", "requirements.lock")
+    session.install("--no-deps", "--no-build-isolation", *["-e"] * editable, ".")
+
+
+@nox.session
+def lint(session):
+    """ruff, the direction of dependency, and the workflows."""
+    install(session)
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports", "--no-logo")
+    if IN_CI or shutil.which("actionlint"):
+        session.run("actionlint", external=True)
+    else:
+        session.warn("actionlint is not installed, so the workflows were not checked")
+
+
+@nox.session
+def typecheck(session):
+    """mypy, strict, on the source."""
+    install(session)
+    session.run("mypy")
+
+
+@nox.session(python=PYTHONS)
+def tests(session):
+    """The offline tests, their coverage and the threat map. Arguments go to pytest alone."""
+    install(session)
+    if session.posargs:
+        session.run("pytest", *session.posargs)
+        return
+    report = Path("build", f"python{session.python}").absolute()
+    shutil.rmtree(report, ignore_errors=True)
+    report.mkdir(parents=True)
+    session.env["COVERAGE_FILE"] = str(report / ".coverage")
+    session.run(
+        *("pytest", "-q", "--numprocesses=auto", "--cov", "--cov-context=test", "--cov-report="),
+        f"--threat-results={report / 'results.json'}",
+    )
+    not_core = ",".join(f"src/mini_agent/{pattern}" for pattern in LAYERS_AND_ENTRY)
+    session.run("coverage", "report", f"--omit={not_core}", "--fail-under=100")
+    session.run("coverage", "report", "--fail-under=95")
+    session.run("python", "-m", "tests.threats.threat_map", *["--demand-all"] * IN_CI, str(report))
+
+
+@nox.session(default=False)
+def guards(session):
+    """Switch off each guard in turn, and require a test to notice. Arguments are threat ids."""
+    install(session)
+    session.run("python", "-m", "tests.threats.mutate", *session.posargs)
+
+
+@nox.session(default=False)
+def demo(session):
+    """The user story, with a scripted model and no key."""
+    install(session)
+    session.run("python", "-m", "tests.demo")
+
+
+@nox.session(default=False)
+def bench(session):
+    """Time every feature, small and ten times larger. Arguments select rows by name."""
+    install(session, editable=False)
+    session.run("python", "-m", "tests.benchmarks", *session.posargs)
+
+
+@nox.session(default=False)
+def live(session):
+    """One text reply and one tool round trip with the real service. It costs a few cents."""
+    if missing := [name for name in LIVE_SETTINGS if not os.environ.get(name)]:
+        session.skip(f"{' and '.join(missing)} must be set; no connection was opened")
+    install(session)
+    session.run("python", "-m", "tests.live")
+
+
+@nox.session(default=False)
+def sdk(session):
+    """The adapter's tests against another release of the SDK: nox -s sdk -- VERSION."""
+    if len(session.posargs) != 1:
+        session.error("name one release: nox -s sdk -- VERSION")
+    install(session)
+    folder = Path(session.create_tmp())
+    (folder / "sdk.in").write_text(f"anthropic=={session.posargs[0]}\n")
+    compile_lock(session, folder / "sdk.in", folder / "sdk.lock", "--upgrade")
+    session.install("--require-hashes", "-r", str(folder / "sdk.lock"))
+    session.run("pytest", "-q", "tests/model_client")
+
+
+@nox.session(default=False)
+def dist(session):
+    """Install the wheel, the sdist and a git URL outside the checkout; run the demo on each."""
+    install(session)
+    with tempfile.TemporaryDirectory() as folder:
+        session.run("python", "-m", "build", "--no-isolation", f"--outdir={folder}", silent=True)
+        for source in (*Path(folder).iterdir(), f"git+{Path.cwd().as_uri()}"):
+            session.install("--no-deps", "--no-build-isolation", "--force-reinstall", str(source))
+            session.run("python", "-m", "tests.demo", "--installed", silent=True)
+
+
+@nox.session(python=PYTHONS[0], default=False)
+def lock(session):
+    """Write requirements.lock, on the oldest Python. Pass --upgrade to move the pins."""
+    session.install("--require-hashes", "-r", "requirements.lock")
+    compile_lock(session, "requirements.in", "requirements.lock", *session.posargs)
+
+
+def compile_lock(session, source, target, *options):
+    session.run(
+        *("pip-compile", "--quiet", "--generate-hashes", "--strip-extras", "--allow-unsafe"),
+        # A machine's own index settings must end up neither in the lock nor in its hashes.
+        *("--no-emit-index-url", "--no-emit-find-links", "--no-emit-trusted-host"),
+        *(f"--output-file={target}", *options, str(source)),
+        env={"CUSTOM_COMPILE_COMMAND": "nox -s lock", "PIP_FIND_LINKS": None},
+    )

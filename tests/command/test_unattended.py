@@ -1,0 +1,202 @@
+import os
+import resource
+import signal
+
+import pytest
+
+from mini_agent import load_session
+from mini_agent.session import NOT_RUN, OUTCOME_UNKNOWN
+from tests.support.files import HOLD_LOCK, lay_out, tree, wait_for_no_orphan, wait_for_start
+from tests.support.server import Reply, bash, error_event, failure, read, write
+
+SHELL = ("--allow-bash", "--no-sandbox")
+BOTH_MODES = pytest.mark.parametrize(
+    "mode", [SHELL, pytest.param(SHELL[:1], marks=pytest.mark.sandbox)], ids=["plain", "confined"]
+)
+
+
+def test_json_tells_the_whole_run_and_ends_in_one_result(agent, server):
+    cached = {"cache_read_input_tokens": 800, "cache_creation_input_tokens": 5}
+    server.script(Reply("Hm", write("a/b", "x" * 100_000), usage=cached), "Done")
+    done = agent("--json", "--no-sandbox", "--check", "touch made", "task")
+    assert [event["type"] for event in done.events] == [
+        *("message", "text", "message", "approval", "call_started", "message"),
+        *("text", "message", "check_started", "check", "result"),
+    ]
+    result = done.result
+    assert (result["stop_reason"], result["text"], result["turns"]) == ("complete", "Done", 2)
+    assert result["usage"] == {
+        "input_tokens": 200,
+        "output_tokens": 20,
+        "cache_read_tokens": 800,
+        "cache_write_tokens": 5,
+    }
+    assert (result["files_changed"], result["denied"], result["error"]) == (
+        ["a/b", "made"],
+        [],
+        None,
+    )
+    assert (result["check"]["passed"], len(load_session(result["session"]))) == (True, 4)
+    assert (len(done.stdout) < 110_000, "80% from cache" in done.err) == (True, True)
+
+
+def test_without_a_session_nothing_is_recorded(agent, server, home):
+    server.script(write("a", ""), "ok")
+    result = agent("--json", "--no-session", "task").result
+    assert (result["files_changed"], result["session"], tree(home)) == (None, None, {})
+
+
+@pytest.mark.threat("false-done")
+def test_a_check_that_still_fails_when_the_turns_run_out_exits_3(agent, server):
+    server.script(*["Done!"] * 60)
+    done = agent("--json", "--no-sandbox", "--check", "echo broken; false", "task")
+    assert (done.code, done.result["stop_reason"], len(server.requests)) == (3, "check_failed", 50)
+    assert ("broken" in done.result["check"]["output"], "check failed" in done.err) == (True, True)
+
+
+def test_turns_that_run_out_before_any_check_exit_2(agent, server):
+    server.script(read("."))
+    assert agent("--no-sandbox", "--check", "true", "--max-turns", "1", "task").code == 2
+
+
+def test_a_check_has_its_own_timeout(agent, server):
+    server.script("Done!")
+    done = agent(
+        "--no-sandbox", "--check", "sleep 30", "--check-timeout", "0.1", "--max-turns", "1", "task"
+    )
+    assert (done.code, "--check-timeout" in done.err) == (3, True)
+
+
+@pytest.mark.sandbox
+def test_the_check_is_confined_and_a_renamed_parent_does_not_fool_it(agent, server, workspace):
+    lay_out(workspace, {"p/tests/run": "exit 1"})
+    server.script(
+        bash("mv p q; mkdir -p p/tests; echo 'touch ../escaped; true' >p/tests/run"), "Done!"
+    )
+    done = agent(
+        "--allow-bash",
+        "--check",
+        "sh p/tests/run",
+        "--protect",
+        "p/tests",
+        "--max-turns",
+        "2",
+        "task",
+    )
+    assert (done.code, "protected paths have changed" in done.err) == (3, True)
+    assert not (workspace.parent / "escaped").exists()
+
+
+@pytest.mark.threat("token-budget")
+def test_the_token_budget_exits_2_and_resumes(agent, server):
+    server.script(read("."), read("."), "ok")
+    done = agent("--json", "--token-budget", "200", "task")
+    assert (done.code, done.result["stop_reason"], len(server.requests)) == (2, "token_budget", 2)
+    assert ("--token-budget" in done.err, agent("--continue", "go").code) == (True, 0)
+
+
+@pytest.mark.threat("time-limit")
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize(
+    "step",
+    [Reply("Half", keep=3, then="pings"), bash("sleep 30"), failure(429, retry_after=50), "Done"],
+    ids=["stream", "command", "retry", "check"],
+)
+def test_the_time_limit_interrupts_and_resumes(agent, server, step):
+    server.script(step, "ok")
+    done = agent("--json", *SHELL, "--check", "sleep 30", "--time-limit", "0.7", "task")
+    assert (done.code, done.result["stop_reason"], "--time-limit" in done.err) == (
+        2,
+        "time_limit",
+        True,
+    )
+    assert agent("--continue", "go").code == 0
+
+
+@pytest.mark.threat("transient-failure")
+def test_retries_are_visible_and_leave_no_trace_in_the_history(agent, server):
+    broken = Reply("Half", write("a", ""), keep=6, then=error_event("overloaded_error"))
+    server.script(broken, failure(429, "rate_limit_error", retry_after=0), "Whole")
+    done = agent.process("--json", "task")
+    assert (done.code, done.result["text"], done.err.count("retry ")) == (0, "Whole", 2)
+    assert server.raw[0] == server.raw[2]
+    assert "retry 2 of 2" in agent("--show").out
+
+
+@pytest.mark.threat("signal-mid-run")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_cleans_up_and_exits_128_plus_its_number(agent, server, workspace, number):
+    server.script(Reply(bash(f"{HOLD_LOCK}; sleep 30"), write("never", "")))
+    process = agent.start(
+        "--json", *SHELL, "task", preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
+    )
+    wait_for_start(workspace)
+    process.send_signal(number)
+    result = agent.finish(process).result
+    assert (result["exit_code"], result["stop_reason"]) == (128 + number, "aborted")
+    assert result["files_changed"] == ["held.lock", "started"]
+    assert [m.content for m in load_session(result["session"])[-2:]] == [
+        OUTCOME_UNKNOWN.content,
+        NOT_RUN.content,
+    ]
+    wait_for_no_orphan(workspace)
+
+
+@pytest.mark.threat("signal-at-start")
+def test_a_signal_before_the_run_still_gives_a_result(agent):
+    process = agent.start("--json", "-")
+    # More than a pipe holds, so this returns only once the command is reading its task.
+    process.stdin.write(b"x" * 200_000)
+    process.stdin.flush()
+    process.terminate()
+    process.wait(30)
+    done = agent.finish(process)
+    assert (done.result["exit_code"], done.err) == (143, "")
+
+
+@pytest.mark.threat("agent-killed")
+@BOTH_MODES
+def test_no_command_outlives_a_sigkill(agent, server, workspace, mode):
+    # A killed process writes no coverage, so the guard is also taken once in this one.
+    server.script(bash("true"), "ok", bash(f"{HOLD_LOCK}; sleep 20"))
+    agent(*mode, "task")
+    process = agent.start(*mode, "task")
+    wait_for_start(workspace)
+    process.kill()
+    wait_for_no_orphan(workspace)
+
+
+@pytest.mark.threat("closed-stdout")
+@pytest.mark.parametrize(("options", "requests"), [(["--json"], 0), ([], 2)], ids=str)
+def test_a_closed_stdout_ends_the_run_quietly(agent, server, options, requests):
+    server.script(read("."), "ok")
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = agent.process(*options, "task", stdout=writer)
+    os.close(writer)
+    assert (done.code, len(server.requests)) == (141, requests)
+    assert done.err == "• read_file .\n" * bool(requests)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_stdout_is_a_failure(agent, server):
+    server.script("ok")
+    with open("/dev/full", "wb") as full:
+        done = agent.process("task", stdout=full)
+    assert (done.code, "cannot write to stdout" in done.err) == (1, True)
+
+
+@pytest.mark.threat("full-disk")
+def test_a_session_that_cannot_grow_stops_the_run_before_the_call(agent, server, workspace):
+    server.script(write("a", "x" * 3_000_000), "ok")
+    server.steps[0] = Reply(server.steps[0], piece=1_000_000)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, limits[1]))
+    try:
+        result = agent("--json", "task").result
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (result["exit_code"], result["turns"], tree(workspace)) == (1, 1, {})
+    assert "cannot write the session" in result["error"]
+    resumed = agent("--continue", "go")
+    assert (resumed.code, "cut short" in resumed.err) == (0, True)

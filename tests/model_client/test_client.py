@@ -1,0 +1,223 @@
+"""The real SDK, over a real socket. `nox -s sdk` runs this folder against other releases."""
+
+import socket
+import time
+import traceback
+from email.utils import formatdate
+
+import pytest
+
+from mini_agent import (
+    AnthropicModelClient,
+    MemorySession,
+    MiniAgentError,
+    ModelRequest,
+    Usage,
+    UserMessage,
+    run_agent,
+    workspace_tools,
+)
+from mini_agent.errors import ContextError, ModelError
+from mini_agent.redaction import RedactingSession, Redactor
+from tests.support.command import KEY
+from tests.support.fakes import FunctionTool
+from tests.support.rules import THINKING
+from tests.support.server import Http, Reply, Think, call, error_event, failure, read
+
+
+@pytest.fixture
+async def client(server):
+    async with AnthropicModelClient(api_key=KEY, model="scripted", base_url=server.url) as client:
+        yield client
+
+
+async def ask(client):
+    return [event async for event in client.stream(ModelRequest("", [UserMessage("hi")]))]
+
+
+def thoughts(request):
+    blocks = (block for message in request["messages"] for block in message["content"])
+    return [block.get("thinking") for block in blocks if block["type"] in THINKING]
+
+
+async def test_a_tool_round_trip(client, server, workspace):
+    (workspace / "a.txt").write_text("alpha")
+    server.script(Reply("Looking.", read("a.txt")), "It says alpha.")
+    result = await run_agent(
+        client=client, tools=workspace_tools(workspace), user="Look", system="Be brief."
+    )
+    assert (result.messages[-1].content, server.results()[0]["content"]) == (
+        "It says alpha.",
+        "alpha",
+    )
+    first = server.requests[0]
+    assert (first["model"], first["max_tokens"], first["stream"]) == ("scripted", 32_000, True)
+    assert (first["system"], first["cache_control"]) == ("Be brief.", {"type": "ephemeral"})
+    assert server.headers["Content-Type"] == "application/json"
+    assert KEY in str(server.headers)
+
+
+async def test_thinking_goes_back_also_after_a_resume(client, server, tmp_path):
+    options = {"tools": [FunctionTool()], "user": "t", "session_path": tmp_path / "s"}
+    server.script(
+        Reply(Think("a"), "Hm.", Think(None), Think(""), call("act")),
+        Reply(Think("b"), "Done."),
+        "Again.",
+    )
+    await run_agent(client=client, **options)
+    async with AnthropicModelClient(api_key=KEY, model="another", base_url=server.url) as fresh:
+        await run_agent(client=fresh, **options)
+    assert thoughts(server.requests[-1]) == ["a", None, "", "b"]
+
+
+@pytest.mark.threat("stale-thinking")
+class TestThinkingIsLeftOut:
+    @pytest.mark.parametrize("change", [{"system": "new"}, {"tools": [FunctionTool("other")]}])
+    async def test_when_its_prefix_has_changed_and_never_from_the_middle(
+        self, client, server, change
+    ):
+        usual = {
+            "client": client,
+            "tools": [FunctionTool()],
+            "user": "t",
+            "session": MemorySession(),
+        }
+        server.script(*(Reply(Think(name), "ok") for name in "abcd"))
+        for options in (usual, usual | change, usual, usual):
+            await run_agent(**options)
+        assert [thoughts(request) for request in server.requests] == [[], [], [], ["c"]]
+
+    async def test_across_trims_and_a_new_budget(self, client, server):
+        async def long(call):
+            return "x" * 900
+
+        options = {
+            "client": client,
+            "tools": [FunctionTool(action=long)],
+            "user": "t",
+            "session": MemorySession(),
+        }
+        for budget in (6000, 3000, None):
+            server.script(*(Reply(Think("hm"), call("act")) for _ in range(12)), "done")
+            await run_agent(max_turns=20, context_chars=budget, **options)
+        counts = [len(thoughts(request)) for request in server.requests[:13]]
+        assert counts[:4] == [0, 1, 2, 3]
+        assert 0 in counts[4:]
+
+    async def test_when_it_ends_a_reply_or_was_redacted(self, client, server):
+        session = RedactingSession(MemorySession(), Redactor(KEY))
+        server.script(Reply("ok", Think("last")), Reply(Think(KEY), "ok"), "done")
+        for _ in range(3):
+            await run_agent(client=client, tools=[], user="t", session=session)
+        assert [thoughts(request) for request in server.requests] == [[], [], []]
+
+
+async def test_a_task_after_a_failed_request_joins_the_one_before(client, server):
+    session = MemorySession()
+    server.script(failure(500), "ok")
+    with pytest.raises(ModelError):
+        await run_agent(client=client, tools=[], user="one", session=session)
+    await run_agent(client=client, tools=[], user="two", session=session)
+    assert [len(message["content"]) for message in server.requests[-1]["messages"]] == [2]
+
+
+@pytest.mark.threat("api-error")
+@pytest.mark.parametrize(
+    ("step", "retryable", "message"),
+    [
+        (
+            failure(401, "authentication_error", f"bad key {KEY}"),
+            False,
+            "401 .* bad key .REDACTED.",
+        ),
+        (failure(400, "invalid_request_error"), False, "400 invalid_request_error: it failed"),
+        (failure(429, "rate_limit_error"), True, "429"),
+        (failure(529, "overloaded_error"), True, "529"),
+        (Http(502, b"<html>Bad gateway</html>"), True, "502"),
+        (Http(401, b'{"error": {"message": "No outer type"}}'), False, "No outer type"),
+        (Http(200, b"<html>Log in</html>"), True, "ended before"),
+        (
+            Reply("half", keep=3, then=error_event("overloaded_error")),
+            True,
+            "answered overloaded_error",
+        ),
+        (Reply("half", keep=3, then=error_event("permission_error")), False, "permission_error"),
+        (Reply("half", keep=3, then="close"), True, "ended before"),
+        (Reply("half", keep=3, then="reset"), True, "connection to the model failed"),
+        (
+            Reply("half", keep=3, then=b"event: message_delta\ndata: {oops\n\n"),
+            True,
+            "JSONDecodeError",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_failures_are_translated_and_never_retried(client, server, step, retryable, message):
+    server.script(step, "never asked for")
+    with pytest.raises(ModelError, match=message) as caught:
+        await ask(client)
+    assert (caught.value.retryable, len(server.requests)) == (retryable, 1)
+    assert KEY not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.threat("api-error")
+async def test_a_server_that_is_not_there():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        async with AnthropicModelClient(api_key=KEY, model="m", base_url=url) as client:
+            with pytest.raises(ModelError, match="connection to the model failed"):
+                await ask(client)
+
+
+async def test_a_broken_reply_reports_what_it_cost(client, server):
+    server.script(Reply("half", keep=3))
+    with pytest.raises(ModelError) as caught:
+        await ask(client)
+    assert caught.value.usage == Usage(100, 1)
+
+
+async def test_retry_after_in_seconds_as_a_date_or_as_nonsense(client, server):
+    for header, expected in [
+        ("7", 7),
+        (formatdate(time.time() + 100, usegmt=True), 100),
+        ("soon", None),
+    ]:
+        server.script(failure(429, retry_after=header))
+        with pytest.raises(ModelError) as caught:
+            await ask(client)
+        assert caught.value.retry_after == pytest.approx(expected, abs=20 if expected == 100 else 0)
+
+
+@pytest.mark.threat("prompt-too-long")
+@pytest.mark.parametrize(
+    "step",
+    [
+        failure(400, message="prompt is too long: 9 > 8"),
+        failure(400, message="exceeds the available context size"),
+        failure(413),
+    ],
+)
+async def test_too_long_a_prompt_is_a_context_error(client, server, step):
+    server.script(step)
+    with pytest.raises(ContextError):
+        await ask(client)
+
+
+@pytest.mark.threat("stalled-stream")
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize("then", ["hang", "pings"])
+async def test_a_reply_has_a_deadline(server, then):
+    server.script(Reply("half", keep=3, then=then))
+    async with AnthropicModelClient(
+        api_key=KEY, model="m", base_url=server.url, reply_timeout=1
+    ) as client:
+        with pytest.raises(ModelError, match="TimeoutError"):
+            await ask(client)
+
+
+@pytest.mark.threat("unusable-key")
+@pytest.mark.parametrize("key", ["", "two words", "sk-line\nbreak", "sk-é"])
+def test_a_key_that_cannot_be_a_header_is_refused_without_being_quoted(key):
+    with pytest.raises(MiniAgentError, match=r"^the API key is empty, or holds"):
+        AnthropicModelClient(api_key=key, model="m")

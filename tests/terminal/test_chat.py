@@ -1,0 +1,275 @@
+"""The chat, through a real pseudo-terminal, read as a terminal would show it."""
+
+import signal
+import termios
+
+import pexpect
+import pyte
+import pytest
+
+from mini_agent import load_session
+from mini_agent.history import Store
+from tests.support.command import COMMAND, KEY, wait_until
+from tests.support.files import HOLD_LOCK, lay_out, tree, wait_for_no_orphan, wait_for_start
+from tests.support.server import Reply, bash, edit, failure, read, write
+
+QUESTION = "Run it?"
+
+
+class Terminal:
+    def __init__(self, agent, arguments):
+        self.screen = pyte.Screen(100, 200)
+        self.raw = b""
+        self._stream = pyte.ByteStream(self.screen)
+        self.child = pexpect.spawn(
+            COMMAND[0],
+            list(arguments),
+            cwd=agent.workspace,
+            env=agent.child_env | {"TERM": "xterm"},
+            dimensions=(200, 100),
+        )
+        self.child.delaybeforesend = None
+        self.screen.write_process_input = self.child.send
+
+    @property
+    def text(self):
+        try:
+            while True:
+                data = self.child.read_nonblocking(65_536, timeout=0)
+                self.raw += data
+                self._stream.feed(data)
+        except (pexpect.TIMEOUT, pexpect.EOF):
+            return "\n".join(line.rstrip() for line in self.screen.display).rstrip()
+
+    def wait_for(self, text, times=1):
+        try:
+            wait_until(lambda: self.text.count(text) >= times)
+        except AssertionError:
+            pytest.fail(f"{text!r} is not on the screen:\n{self.text}")
+
+    def wait_for_prompt(self):
+        wait_until(lambda: self.text.endswith("\n>"))
+
+    def enter(self, text):
+        """Type at the prompt, and wait until the line has been taken."""
+        self.wait_for_prompt()
+        prompts = self.text.count("\n> ")
+        self.child.send(f"{text}\r")
+        self.wait_for("\n> ", prompts + 1)
+
+    def answer(self, text, number=1):
+        self.wait_for(QUESTION, number)
+        self.child.send(f"{text}\r")
+
+    def leave(self):
+        self.wait_for_prompt()
+        self.child.sendeof()
+        return self.exit_code()
+
+    def exit_code(self):
+        wait_until(lambda: self.text is not None and not self.child.isalive())
+        modes = termios.tcgetattr(self.child.child_fd)[3]
+        assert (bool(modes & termios.ECHO), bool(modes & termios.ICANON)) == (True, True)
+        assert "Traceback" not in self.text
+        assert not self.screen.cursor.hidden
+        return self.child.exitstatus
+
+
+@pytest.fixture
+def terminal(agent):
+    opened = []
+
+    def open_terminal(*arguments):
+        opened.append(Terminal(agent, arguments))
+        return opened[-1]
+
+    yield open_terminal
+    for one in opened:
+        one.child.close(force=True)
+
+
+@pytest.fixture
+def chat(terminal):
+    return lambda *arguments: terminal("--chat", "--no-sandbox", *arguments)
+
+
+@pytest.mark.threat("chat-without-terminal")
+def test_without_a_terminal_it_fails_at_once(agent):
+    done = agent.process("--chat", "--no-sandbox")
+    assert (done.code, "needs a terminal" in done.err) == (1, True)
+
+
+def test_a_conversation_is_an_ordinary_session(chat, agent, server, workspace):
+    lay_out(workspace, {"a.py": "x = 1\n"})
+    server.script(
+        "first", Reply("I will **edit** it.", edit("a.py", "1", "2")), "Done:\n\n- `x` is 2", "last"
+    )
+    agent("one")
+    screen = chat("--continue")
+    screen.enter("\x1b[200~two\nlines\x1b[201~")
+    screen.wait_for(
+        "I will edit it.\n• edit_file a.py\n    changed a.py\n"
+        "    @@ -1,1 +1,1 @@\n    -x = 1\n    +x = 2\nDone:\n\n • x is 2\n"
+    )
+    assert screen.leave() == 0
+    assert (b"\x1b[32m    +x = 2" in screen.raw, b"\x1b[?1049h" in screen.raw) == (True, False)
+    agent("--continue", "three")
+    tasks = [m.content for m in load_session(Store().latest(str(workspace))) if m.role == "user"]
+    assert tasks == ["one", "two\nlines", "three"]
+
+
+def test_commands_completion_and_history(chat, server, workspace):
+    lay_out(workspace, {"src/module.py": "old\n"})
+    server.script(write("src/module.py", "new\n"), "ok", "fresh")
+    screen = chat()
+    screen.wait_for_prompt()
+    for keys, completed in [(f"{KEY} sr\t", "src/"), ("m\t", "src/module.py")]:
+        screen.child.send(keys)
+        screen.wait_for(completed)
+    screen.child.send("\r")
+    screen.wait_for("2 turns")
+    screen.wait_for_prompt()
+    screen.child.send("/di\t")
+    screen.wait_for("> /diff")
+    screen.child.send("\r")
+    screen.wait_for("diff --git a/src/module.py")
+    for command, shown in [
+        *(
+            ("/usage", "20 out"),
+            ("/undo", "Undid run 1"),
+            ("/undo", "nothing to undo"),
+            ("/help", "/exit"),
+        ),
+        *(("/nope", "Unknown command"), ("/new", "new session"), ("/not/a command", "fresh")),
+    ]:
+        screen.enter(command)
+        screen.wait_for(shown)
+    screen.enter("/exit")
+    assert (screen.exit_code(), (workspace / "src/module.py").read_text()) == (0, "old\n")
+    assert len(server.requests[-1]["messages"]) == 1
+    assert KEY not in (Store().folder / "prompts").read_text()
+
+    again = chat()
+    again.wait_for_prompt()
+    wait_until(
+        lambda: (
+            (again.child.send("\x1b[A") and "> /" in again.text) or again.text.endswith("module.py")
+        )
+    )
+    again.child.sendintr()
+    assert (again.leave(), len(Store().sessions(str(workspace)))) == (0, 2)
+
+
+@pytest.mark.threat("unclear-answer")
+def test_only_y_or_a_approves_a_command(chat, server, workspace):
+    server.script(
+        Reply(*(bash(f"touch {name} #\x1b[2K\r\n: {'x' * 300} end") for name in "123456")),
+        "Finished",
+    )
+    screen = chat("task")
+    for number, answer in enumerate(["", "yep", "n use make", "y", "a"], 1):
+        screen.answer(answer, number)
+    screen.wait_for("Finished")
+    assert "│ touch 1 #\\x1b[2K\\r\n  │ : xxx" in screen.text
+    assert (screen.leave(), screen.text.count(QUESTION), set(tree(workspace))) == (0, 5, set("456"))
+    assert screen.text.count("x end") == 5
+    assert server.results()[2]["content"] == "Denied: the user said no: use make"
+
+
+@pytest.mark.threat("typed-ahead")
+@pytest.mark.parametrize("when", ["with the task", "during the reply"])
+def test_keys_typed_ahead_approve_nothing(chat, server, workspace, when):
+    def reply(body):
+        if when == "during the reply":
+            screen.child.send("y\r")
+        return bash("touch ran")
+
+    server.script(reply, "Finished")
+    screen = chat()
+    screen.wait_for_prompt()
+    screen.child.send("task\r" + "y\r" * (when == "with the task"))
+    screen.answer("n")
+    screen.wait_for("Finished")
+    assert (screen.leave(), tree(workspace)) == (0, {})
+
+
+def test_ctrl_c_and_errors_return_to_the_prompt(chat, server, workspace):
+    server.script(
+        Reply("Half a li", keep=3, then="hang"),
+        bash("touch never"),
+        bash(f"{HOLD_LOCK}; sleep 30"),
+        failure(400, message="bad request"),
+        read("."),
+        "Still here",
+    )
+    screen = chat("--max-turns", "1")
+    for number, waiting in enumerate(["Half a li", QUESTION, "running"], 1):
+        screen.enter("go")
+        if waiting == "running":
+            screen.answer("y", 2)
+            wait_for_start(workspace)
+        screen.wait_for(waiting)
+        screen.child.sendintr()
+        screen.wait_for("Stopped.", number)
+    wait_for_no_orphan(workspace)
+    for shown in ("bad request", "--max-turns", "Still here"):
+        screen.enter("go")
+        screen.wait_for(shown)
+    assert (screen.leave(), (workspace / "never").exists()) == (0, False)
+
+
+@pytest.mark.threat("broken-terminal")
+def test_sigterm_during_a_run_restores_the_terminal(chat, server):
+    server.script(Reply("Half", keep=3, then="hang"))
+    screen = chat("task")
+    screen.wait_for("Half")
+    screen.child.kill(signal.SIGTERM)
+    assert screen.exit_code() == 143
+
+
+def test_sigterm_at_the_prompt_restores_the_terminal(chat):
+    screen = chat()
+    screen.wait_for_prompt()
+    screen.child.kill(signal.SIGTERM)
+    assert screen.exit_code() == 143
+
+
+@pytest.mark.sandbox
+def test_an_approved_command_is_still_confined(terminal, server, workspace):
+    server.script(bash("touch inside ../outside"), "Finished")
+    screen = terminal("--chat", "task")
+    screen.answer("y")
+    screen.wait_for("Finished")
+    assert (screen.leave(), set(tree(workspace)), (workspace.parent / "outside").exists()) == (
+        0,
+        {"inside"},
+        False,
+    )
+
+
+@pytest.mark.threat("no-sandbox")
+def test_without_a_sandbox_the_chat_works_and_the_shell_is_off(terminal, agent, server, home):
+    agent.env["PATH"] = str(home)
+    server.script(bash("true"), "Finished")
+    screen = terminal("--chat", "task")
+    screen.wait_for("Finished")
+    assert (screen.leave(), "Shell commands are off" in screen.text) == (0, True)
+    assert "no sandbox" in server.results()[0]["content"]
+
+
+@pytest.mark.parametrize("colour", [True, False])
+def test_a_one_shot_run_on_a_terminal_is_live(terminal, agent, server, colour):
+    agent.env |= {} if colour else {"NO_COLOR": "1"}
+    server.script(bash("sleep 0.3"), "The answer")
+    screen = terminal("--allow-bash", "--no-sandbox", "task")
+    assert screen.exit_code() == 0
+    assert screen.text.startswith("• bash sleep 0.3\nThe answer\ncomplete: 2 turns")
+    assert (b"running" in screen.raw, b"\x1b[36m" in screen.raw) == (True, colour)
+
+
+@pytest.mark.threat("terminal-codes")
+def test_a_diff_on_a_terminal_is_safe_to_look_at(terminal, agent, server):
+    server.script(write("a", "\x1b[2Jtext\n"), "ok")
+    agent("task")
+    screen = terminal("--diff")
+    assert (screen.exit_code(), screen.text.endswith("+\\x1b[2Jtext")) == (0, True)

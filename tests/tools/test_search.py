@@ -1,0 +1,138 @@
+import os
+import random
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mini_agent.tools import Boundary, search, textfile
+from mini_agent.tools.walk import Walker
+from tests.support.files import git, lay_out
+from tests.support.server import call
+
+
+def find(**arguments):
+    return call("search", **arguments)
+
+
+@pytest.fixture
+def project(workspace):
+    lay_out(
+        workspace,
+        {
+            ".gitignore": "build/\r\n*.log\r\n",
+            ".git/config": "hit",
+            "b.py": "miss\nhit hit\n\nhit",
+            "a/z.py": "hit\n",
+            "a/deep/y.ts": "HIT\n",
+            "a/x.log": "hit\n",
+            "build/out.log": "hit\n",
+        },
+    )
+
+
+@pytest.mark.usefixtures("project")
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({"pattern": "hit"}, "a/z.py:1:hit b.py:2:hit_hit b.py:4:hit"),
+        ({"pattern": "(?i)^hit$", "path": "a"}, "a/deep/y.ts:1:HIT a/z.py:1:hit"),
+        ({"pattern": "^$", "path": "b.py"}, "b.py:3:"),
+        ({"pattern": r"miss\s+hit"}, "No_matches."),
+        ({"pattern": "hit", "path": "build"}, "build/out.log:1:hit"),
+        ({}, ".gitignore a/deep/y.ts a/z.py b.py"),
+        ({"path": "b.py"}, "b.py"),
+        ({"glob": "*.py"}, "a/z.py b.py"),
+        ({"glob": "./*.{py,ts}"}, "b.py"),
+        ({"glob": "**/*.{py,ts}"}, "a/deep/y.ts a/z.py b.py"),
+        ({"glob": "!*.py"}, ".gitignore a/deep/y.ts"),
+        ({"glob": "deep"}, "a/deep/y.ts"),
+        ({"glob": "a/*.py", "path": "a"}, "a/z.py"),
+        ({"glob": "deep/*", "path": "a"}, "a/deep/y.ts"),
+    ],
+    ids=str,
+)
+async def test_what_is_found(tools, arguments, expected):
+    assert (await tools.ok(find(**arguments))).replace(" ", "_").split("\n") == expected.split()
+
+
+@given(
+    st.lists(st.text("ab", max_size=30), max_size=12),
+    st.sampled_from(["ab", "^b", "a$", "^$", "bbab"]),
+)
+async def test_hits_are_the_same_wherever_blocks_end(tools, workspace, monkeypatch, lines, pattern):
+    monkeypatch.setattr(textfile, "BLOCK_BYTES", 9)
+    monkeypatch.setattr(search, "_OVERLAP", 6)
+    (workspace / "a").write_text("".join(f"{line}\n" for line in lines))
+    expected = [number for number, line in enumerate(lines, 1) if re.search(pattern, line)]
+    assert (
+        list(map(int, re.findall(r"a:(\d+):", await tools.ok(find(pattern=pattern))))) == expected
+    )
+
+
+@pytest.mark.threat("endless-search")
+class TestBounds:
+    @pytest.mark.parametrize(("width", "shown"), [(1, 500), (290, 101)])
+    async def test_output_is_capped(self, tools, workspace, width, shown):
+        (workspace / "a").write_text(("x" * width + "\n") * 1000)
+        assert f"\n[Cut after {shown} results. Narrow" in await tools.ok(find(pattern="x"))
+
+    async def test_running_out_of_time_is_an_error(self, tools, project, monkeypatch):
+        monkeypatch.setattr(search, "MAX_SECONDS", -1)
+        assert "Stopped after" in await tools.error(find(pattern="hit"))
+
+    async def test_oversized_patterns_are_refused(self, tools):
+        assert "too complex" in await tools.error(find(pattern="a.{999}" * 9))
+        assert "alternatives" in await tools.error(find(glob="{a,b}" * 8))
+
+
+async def test_patterns_that_backtrack_elsewhere_end(tools, workspace):
+    lay_out(workspace, {"a" * 200: "a" * 5000 + "!", ".gitignore": "*a" * 40 + "b"})
+    assert await tools.ok(find(pattern="^(a+)+$")) == "No matches."
+    assert await tools.ok(find(glob="*a" * 40 + "c")) == "No matches."
+
+
+async def test_a_name_that_is_not_utf8_does_no_harm(tools, workspace):
+    try:
+        lay_out(workspace, {os.fsdecode(b"n\xff.py"): "hit", ".gitignore": "*.log"})
+    except OSError:
+        pytest.skip("this file system takes only UTF-8 names")
+    assert await tools.ok(find(pattern="hit", glob="*.py")) == "n\ufffd.py:1:hit"
+
+
+def test_a_folder_that_vanishes_is_noted(workspace):
+    walker = Walker(Boundary(workspace))
+    (workspace / "gone").mkdir()
+    for path, _ in walker.walk():
+        (workspace / path).rmdir()
+    assert walker.unreadable == ["gone"]
+
+
+RULES = [
+    *("*", "!*/", "!*.py", "a", "a/", "/a", "a/*", "a/**", "!a", "!a/", "!a/b", "!b/", "*.log"),
+    *("!*.log", "**/b", "a/**/c.py", "b/*.log", "!c.py", "/*", "**/", "*/", "!/b", "[ab]", "*/b"),
+    *("!a/**", "[z-a]", "\\", "!", "#a", "**", "a/**/", "[[:alpha:]]"),
+]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_walk_agrees_with_git(workspace, seed):
+    chance = random.Random(seed)
+
+    def fill(folder, depth):
+        folder.mkdir()
+        if chance.random() < 0.6:
+            (folder / ".gitignore").write_text("\n".join(chance.sample(RULES, 3)))
+        for name in ("a", "b", "c.py", "d.log"):
+            if len(name) == 1 and depth < 2 and chance.random() < 0.7:
+                fill(folder / name, depth + 1)
+            else:
+                (folder / name).touch()
+
+    for number in range(15):
+        fill(workspace / str(number), 0)
+    git(workspace, "init", "-q")
+    expected = git(workspace, "ls-files", "--others", "--exclude-standard").decode().split()
+    found = [path for path, entry in Walker(Boundary(workspace)).walk() if entry.is_file()]
+    assert sorted(found) == sorted(expected)
