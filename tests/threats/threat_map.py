@@ -24,7 +24,7 @@ def read_threats(document):
 def tests_that_took(guard, data):
     by_line = data.contexts_by_lineno(str(guard.path.resolve()))
     contexts = {context for line in guard.taken_lines for context in by_line.get(line, ())}
-    return {context.removesuffix("|run") for context in contexts if context.endswith("|run")}
+    return {context.rpartition("|")[0] for context in contexts}
 
 
 def build(threats, guards, tests, data, *, demand_all):

@@ -136,3 +136,9 @@ def test_the_walk_agrees_with_git(workspace, seed):
     expected = git(workspace, "ls-files", "--others", "--exclude-standard").decode().split()
     found = [path for path, entry in Walker(Boundary(workspace)).walk() if entry.is_file()]
     assert sorted(found) == sorted(expected)
+
+
+async def test_a_gitignore_that_is_a_link_is_not_read(tools, workspace, tmp_path):
+    lay_out(tmp_path, {"rules": "*", "work/a": ""})
+    (workspace / ".gitignore").symlink_to("../rules")
+    assert await tools.ok(find()) == ".gitignore\na"

@@ -1,0 +1,114 @@
+"""What the benchmark's rows share: a scratch home, inputs of a given size, and a clock."""
+
+import asyncio
+import os
+import random
+import subprocess
+import time
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+from mini_agent import FileSession, allow_all, run_agent, workspace_tools
+from mini_agent.history import ChangeTracker
+from mini_agent.tools import Boundary
+from tests.support.command import COMMAND, clean_environment
+from tests.support.fakes import turn
+from tests.support.server import Server
+
+WORDS = [f"{a}{b}" for a in ("load", "make", "find", "send") for b in ("_item", "_path", "s", "er")]
+
+
+def source_text(size, seed=0):
+    chance = random.Random(seed)
+    lines = (f"    {' = '.join(chance.choices(WORDS, k=4))}({n})\n" for n in range(size // 40))
+    return "".join(lines)[: size - 1] + "\n"
+
+
+def timed(action, runs=1):
+    """The median wall time, in seconds. `action` may return a coroutine."""
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        if asyncio.iscoroutine(result := action()):
+            asyncio.run(result)
+        times.append(time.perf_counter() - start)
+    return median(times)
+
+
+class ScriptedClient:
+    """Unlike `FakeClient` it keeps no requests, only the time at which each came."""
+
+    def __init__(self, steps):
+        self._steps, self.times = iter([*steps, "Done."]), []
+
+    async def stream(self, request):
+        self.times.append(time.perf_counter())
+        for event in turn(next(self._steps)):
+            yield event
+
+    @property
+    def gaps(self):
+        return [later - earlier for earlier, later in pairwise(self.times)]
+
+
+class Bench:
+    def __init__(self, folder):
+        self.home, self.workspace = Path(folder).resolve(), Path(folder).resolve() / "work"
+        self.workspace.mkdir()
+        self.session = self.home / "session.jsonl"
+        os.environ["HOME"] = str(self.home)
+        for name in ("XDG_STATE_HOME", "XDG_CONFIG_HOME"):
+            os.environ.pop(name, None)
+
+    def make_tree(self, files, size=12_000):
+        """Twenty files to a folder, all different."""
+        text = source_text(size)
+        (self.workspace / ".gitignore").write_text("__pycache__/\n*.py[cod]\n/build\n!keep.pyc\n")
+        paths = [f"pkg{n // 400}/mod{n // 20}/file{n}.py" for n in range(files)]
+        for path in paths:
+            (self.workspace / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.workspace / path).write_text(f"# {path}\n{text}")
+        os.sync()
+        return paths
+
+    def command(self, *arguments, steps=(), runs=1, program=COMMAND):
+        """Time the whole process. It must succeed, and use up the script."""
+
+        def run():
+            server.script(*steps, "Done.")
+            done = subprocess.run(
+                [*program, *map(str, arguments)],
+                cwd=self.workspace,
+                env=clean_environment(self.home, server.url),
+                capture_output=True,
+                check=False,
+            )
+            assert done.returncode == 0, done.stderr[-500:]
+            assert not steps or not server.steps
+
+        with Server(strict=False) as server:
+            return timed(run, runs)
+
+    def task(self, *steps, options=(), runs=1):
+        return self.command("--max-turns=99999", *options, "task", steps=steps, runs=runs)
+
+    async def library_run(self, *steps, path=None):
+        """The same run from Python, recorded and tracked. Returns the time that each step took."""
+        client = ScriptedClient(steps)
+        with (
+            FileSession(path or self.session) as session,
+            ChangeTracker(session, Boundary(self.workspace)) as tracker,
+        ):
+            await tracker.start_run("task")
+            result = await run_agent(
+                client=client,
+                tools=tracker.track(workspace_tools(self.workspace)),
+                user="task",
+                max_turns=99_999,
+                before_tool_call=allow_all,
+                session=session,
+                context_chars=400_000,
+            )
+        assert not any(getattr(message, "is_error", False) for message in result.new_messages)
+        return client.gaps

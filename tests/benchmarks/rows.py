@@ -1,0 +1,166 @@
+"""Each function measures one feature at a scale of 1 or 10.
+
+It yields `(what, seconds through the command, seconds through the library)`; None means that the
+figure does not exist on that side.
+"""
+
+import asyncio
+import io
+import os
+import shutil
+import subprocess
+import sys
+from statistics import median
+from unittest.mock import patch
+
+import pexpect
+from rich.console import Console, Group
+
+from mini_agent import FileSession, load_session, workspace_tools
+from mini_agent.history import ChangeTracker, Store, replay, session_diff, undo_last_run
+from mini_agent.history.store import summarize
+from mini_agent.session import read_records
+from mini_agent.session_format import Note
+from mini_agent.terminal import transcript
+from mini_agent.terminal.markdown import MarkdownStream
+from mini_agent.tools import Boundary
+from tests.benchmarks.bench import source_text, timed
+from tests.support.command import COMMAND, clean_environment
+from tests.support.fakes import Toolbox
+from tests.support.server import Server, bash, call, edit, read, write
+
+BARE_SDK = """
+import anthropic
+for event in anthropic.Anthropic().messages.create(
+    model="scripted", max_tokens=9, stream=True, messages=[{"role": "user", "content": "task"}]
+): pass
+"""
+
+
+def start(bench, scale):
+    if scale == 1:
+        bench.task()
+        yield "--help", bench.command("--help", runs=7), None
+        yield "one turn", bench.task(runs=7), timed(bench.library_run, 7)
+        bare = bench.command(program=[sys.executable, "-c", BARE_SDK], runs=7)
+        yield "one turn by a bare SDK script", bare, None
+
+
+def turns(bench, scale):
+    steps = [read(path) for path in bench.make_tree(200 * scale, size=4000)]
+    yield "200 turns of 4 KB reads", bench.task(*steps), timed(lambda: bench.library_run(*steps))
+
+
+def search(bench, scale):
+    bench.make_tree(5000 * scale)
+    tools = Toolbox(workspace_tools(bench.workspace))
+    for name, pattern in [("a word", "no_such_name"), ("a regex", r"def \w+_(get|set)\(")]:
+        step = call("search", pattern=pattern)
+        library = timed(lambda step=step: tools.ok(step), 3)
+        yield f"search 5,000 files (60 MB) for {name}", bench.task(step, runs=3), library
+        if shutil.which("rg"):
+            rg = timed(lambda p=pattern: subprocess.run(["rg", p, bench.workspace], check=False), 3)
+            yield f"the same for {name}, by rg", rg, None
+
+
+def editing(bench, scale):
+    (bench.workspace / "a.py").write_text(source_text(1_000_000 * scale) + "one\n", newline="\r\n")
+    command = bench.task(edit("a.py", "one\n", "two\nlines\n"))
+    library = timed(lambda: bench.library_run(edit("a.py", "two\n", "three\n")))
+    yield "edit a CRLF file of 1 MB", command, library
+
+
+def sessions(bench, scale):
+    (bench.workspace / "a.py").write_text(source_text(4000))
+    steps = [read("a.py") for _ in range(1000 * scale)]
+    with patch("os.fsync"):
+        gaps = asyncio.run(bench.library_run(*steps))
+        messages, path = load_session(bench.session), bench.home / "again"
+        with FileSession(path) as again:
+            recording = timed(lambda: [again.append(message) for message in messages])
+    yield "record one message, less the sync", None, recording / len(messages)
+    yield "one turn at the end of 2,000 messages, less the sync", None, median(gaps[-500:])
+    yield "load 2,000 messages", None, timed(lambda: load_session(bench.session), 3)
+    resumed = bench.task(options=["--continue"], runs=3)
+    yield "resume 2,000 messages", resumed, timed(bench.library_run, 3)
+    shown = timed(lambda: [line.paint(False) for line in transcript(read_records(bench.session))])
+    yield "--show 2,000 messages", bench.command("--show"), shown
+    listed = timed(lambda: list(map(summarize, Store().sessions(str(bench.workspace)))), 3)
+    yield "--sessions beside them", bench.command("--sessions", runs=3), listed
+    yield "a new run beside them", bench.task(runs=3), None
+
+
+def tracking(bench, scale):
+    paths = bench.make_tree(5000 * scale)
+    yield "a run that only reads, in 5,000 files (60 MB)", bench.task(read(paths[0]), runs=3), None
+    steps = [bash(f"echo {n} >>{paths[n]}") for n in range(11)]
+    first, *later = asyncio.run(bench.library_run(*steps))
+    shutil.rmtree(Store().folder)
+    os.sync()
+    yield "the first shell call there", bench.task(steps[0], options=["--allow-bash"]), first
+    yield "each later shell call", None, median(later)
+
+
+def undoing(bench, scale):
+    bench.make_tree(500 * scale)
+    rewrite = bash("find . -name '*.py' -exec sed -i s/load_item/fetch_item/ {} +")
+    asyncio.run(bench.library_run(rewrite))
+    notes = [record for record in read_records(bench.session) if isinstance(record, Note)]
+    diffed = timed(lambda: session_diff(notes, Store().blobs))
+    yield "--diff of 500 changed files", bench.command("--diff"), diffed
+    command = bench.command("--undo")
+    asyncio.run(bench.library_run(rewrite))
+    with (
+        FileSession(bench.session) as session,
+        ChangeTracker(session, Boundary(bench.workspace)) as tracker,
+    ):
+        yield "--undo of 500 changed files", command, timed(lambda: undo_last_run(tracker))
+
+
+def replaying(bench, scale):
+    asyncio.run(
+        bench.library_run(*(write(f"d/{n}", source_text(4000, n)) for n in range(200 * scale)))
+    )
+    shutil.rmtree(bench.workspace / "d")
+    command = bench.command("--replay", bench.session)
+    shutil.rmtree(bench.workspace / "d")
+
+    async def play():
+        with (
+            FileSession(bench.home / "r") as session,
+            ChangeTracker(session, Boundary(bench.workspace)) as tracker,
+        ):
+            await tracker.start_run("replay")
+            played = await replay(
+                read_records(bench.session),
+                tracker=tracker,
+                tools=lambda: workspace_tools(bench.workspace),
+            )
+        assert not played.difference
+
+    yield "--replay of 200 writes", command, timed(play)
+
+
+def chat(bench, scale):
+    section = f"## Part\n\n{'Some **bold** words and `code`. ' * 12}\n\n- one\n- two\n\n```python\n{source_text(560)}```\n\n"
+    reply = section * (50 * scale) + "The end."
+
+    def render():
+        stream, console = MarkdownStream(), Console(file=io.StringIO(), force_terminal=True)
+        for start in range(0, len(reply), 200):
+            stream.feed(reply[start : start + 200])
+            console.print(Group(*stream.settled()), stream.open_block() or "")
+
+    with Server(reply, strict=False) as server:
+        environment = clean_environment(bench.home, server.url) | {"TERM": "xterm"}
+        child = pexpect.spawn(
+            COMMAND[0], ["--chat"], cwd=bench.workspace, env=environment, maxread=65_536
+        )
+        child.delaybeforesend = None
+        child.expect_exact(">")
+        command = timed(lambda: (child.send("task\r"), child.expect_exact("The end.", 120, 70_000)))
+        child.close(force=True)
+    yield "render a reply of 50 KB in the chat", command, timed(render)
+
+
+ROWS = [start, turns, search, editing, sessions, tracking, undoing, replaying, chat]
