@@ -109,7 +109,7 @@ def test_a_conversation_is_an_ordinary_session(chat, agent, server, workspace):
     screen.enter("\x1b[200~two\nlines\x1b[201~")
     screen.wait_for(
         "I will edit it.\n• edit_file a.py\n    changed a.py\n"
-        "    @@ -1,1 +1,1 @@\n    -x = 1\n    +x = 2\nDone:\n\n • x is 2\n"
+        "    @@ -1,1 +1,1 @@\n    -x = 1\n    +x = 2\n\nDone:\n\n • x is 2\n"
     )
     assert screen.leave() == 0
     assert (b"\x1b[32m    +x = 2" in screen.raw, b"\x1b[?1049h" in screen.raw) == (True, False)

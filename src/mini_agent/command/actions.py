@@ -105,6 +105,8 @@ async def undo(bench: Workbench) -> Outcome:
     undone = await undo_last_run(bench.tracker)
     lines = [f"Undid run {undone.run}: {count(len(undone.paths), 'file')} put back."]
     lines += (f"  {one_line(path, 400)}" for path in undone.paths)
+    if not undone.paths and undone.run > 1:
+        lines.append("Undo again to take back the run before it.")
     if undone.patch:
         lines.append(f"To bring the changes back: git apply {shlex.quote(undone.patch)}")
     outcome = _done("\n".join(lines), session=bench.path)

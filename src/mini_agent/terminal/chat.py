@@ -29,7 +29,11 @@ COMMANDS = {
     "/help": "show this",
     "/exit": "leave (or press Ctrl-D)",
 }
-_KEYS = "Ctrl-C stops a run. Alt-Enter starts a new line. Tab completes commands and paths."
+_KEYS = {
+    "Ctrl-C": "stop a run",
+    "Alt-Enter": "start a new line",
+    "Tab": "complete a command or path",
+}
 _QUESTION = "Run it? [y]es, [n]o and a reason if you like, [a]ll in this chat: "
 
 
@@ -153,7 +157,7 @@ class Chat:
                     self._conversation.start_over()
                     self.say(Line("This is a new session."))
                 case "/help":
-                    self.say(*(Line(f"{n:8}{s}") for n, s in COMMANDS.items()), Line(_KEYS, "dim"))
+                    self.say(*(Line(f"{n:11}{s}") for n, s in (COMMANDS | _KEYS).items()))
                 case _:
                     self.say(Line(f"Unknown command {name}. /help lists them.", "yellow"))
         except (MiniAgentError, OSError) as error:

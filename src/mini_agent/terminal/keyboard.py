@@ -3,7 +3,7 @@
 import os
 import sys
 import termios
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory, InMemoryHistory
 from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.shortcuts import CompleteStyle
 
 from mini_agent.errors import ToolError
 from mini_agent.text import printable, valid_text
@@ -27,7 +28,7 @@ class Keyboard:
     def __init__(
         self,
         boundary: Boundary,
-        commands: Mapping[str, str],
+        commands: Iterable[str],
         history: Path | None,
         redact: Callable[[str], str],
     ) -> None:
@@ -38,7 +39,7 @@ class Keyboard:
             history=_PrivateHistory(history, redact) if history else InMemoryHistory(),
             completer=_Completer(boundary, commands),
             complete_while_typing=False,
-            reserve_space_for_menu=0,
+            complete_style=CompleteStyle.READLINE_LIKE,
             key_bindings=keys,
             interrupt_exception=CtrlCError,
         )
@@ -82,16 +83,14 @@ class _PrivateHistory(FileHistory):
 
 
 class _Completer(Completer):
-    def __init__(self, boundary: Boundary, commands: Mapping[str, str]) -> None:
+    def __init__(self, boundary: Boundary, commands: Iterable[str]) -> None:
         self._boundary = boundary
         self._commands = commands
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
         word = document.get_word_before_cursor(WORD=True)
         if word == document.text and word.startswith("/"):
-            for name, summary in self._commands.items():
-                if name.startswith(word):
-                    yield Completion(name, -len(word), display_meta=summary)
+            yield from (Completion(n, -len(word)) for n in self._commands if n.startswith(word))
             return
         folder, start = os.path.split(word)
         with suppress(OSError, ToolError), os.scandir(self._boundary.resolve(folder)) as entries:

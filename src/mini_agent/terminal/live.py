@@ -46,6 +46,7 @@ class LiveView:
         self._redact = redact
         self._show_text = show_text
         self._markdown = MarkdownStream()
+        self._has_lines = False
         self._spinner = Spinner("dots", style="cyan")
         self._live: Live | None = None
         self._doing = ("waiting for the model", time.monotonic())
@@ -74,8 +75,10 @@ class LiveView:
             if self._show_text:
                 self._markdown.feed(event.text)
             return
+        lines = list(self._narrate(event))
+        self._has_lines |= bool(lines)
         self._end_text()
-        print_lines(self._console, self._narrate(event), self._redact)
+        print_lines(self._console, lines, self._redact)
         if isinstance(event, CallStarted | CheckStarted):
             self._doing = ("running", time.monotonic())
         elif isinstance(event, MessageRecorded | Retrying):
@@ -116,14 +119,14 @@ class LiveView:
                 -max(self._console.height - 3, 1) :
             ]
             parts.insert(0, SegmentLines(lines, new_lines=True))
-        live.update(Group(*parts), refresh=not settled)
+        live.update(Group(*parts), refresh=True)
         self._print(settled)
 
     def _end_text(self) -> None:
         settled = self._markdown.settled(final=True)
-        self._markdown = MarkdownStream()
-        if self._live:
-            self._live.update(self._spinner)
+        self._markdown = MarkdownStream(after_gap=self._has_lines)
+        if self._live and settled:
+            self._live.update(self._spinner, refresh=True)
         self._print(settled)
 
     def _print(self, renderables: list[RenderableType]) -> None:

@@ -21,13 +21,17 @@ _MAX_OPEN_LINES = 40
 _FENCE = re.compile(r"( *)(`{3,}|~{3,})\s*([\w+#.-]*)[^`]*")
 _TABLE_RULE = re.compile(r"[\s|:-]*-[\s|:-]*")
 _THEME = "ansi_dark"
-_PARSER = MarkdownIt(options_update={"html": False}).enable(["strikethrough", "table"])
+# With HTML and references on, `List<int>` and `[1]: url` would vanish from a reply.
+_PARSER = (
+    MarkdownIt(options_update={"html": False})
+    .enable(["strikethrough", "table"])
+    .disable("reference")
+)
 
 
 class _Prose(Markdown):
     def __init__(self, text: str) -> None:
         super().__init__("", code_theme=_THEME, hyperlinks=False)
-        # With HTML on, `List<int>` and `<path>` would vanish from the reply.
         self.parsed = _PARSER.parse(text)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -46,14 +50,13 @@ class _Prose(Markdown):
 
 
 class MarkdownStream:
-    def __init__(self) -> None:
+    def __init__(self, *, after_gap: bool = False) -> None:
         self._arrived: list[str] = []
         self._partial = ""
         self._lines: list[str] = []
         self._fence = ""
         self._language = ""
-        self._needs_gap = False
-        self._has_output = False
+        self._needs_gap = self._has_output = after_gap
 
     def feed(self, text: str) -> None:
         self._arrived.append(text)

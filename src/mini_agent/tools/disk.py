@@ -71,7 +71,6 @@ def replacing(path: str, mode: int | None = None) -> Iterator[BinaryIO]:
                 os.utime(descriptor)
             if mode is not None:
                 os.chmod(descriptor, mode)
-            os.fsync(descriptor)
 
 
 def write_bytes(path: str, data: bytes) -> None:
@@ -81,3 +80,5 @@ def write_bytes(path: str, data: bytes) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with replacing(path) as file:
         file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
