@@ -1,5 +1,6 @@
 import asyncio
 import io
+import os
 
 import pytest
 
@@ -99,3 +100,15 @@ def test_the_key_is_redacted_in_errors(key, message, expected):
 
 def test_a_foreign_error_is_named_by_its_type():
     assert format_main_error(KeyError("k"), None).endswith("run: KeyError: 'k'")
+
+
+async def test_run_interactive_on_a_terminal_can_be_answered_or_stopped(monkeypatch):
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", buffering=0) as keys, open(terminal) as stdin:
+        monkeypatch.setattr("sys.stdin", stdin)
+        signal, client = asyncio.Event(), FakeClient([turn("hi")])
+        asyncio.get_running_loop().call_later(0.01, signal.set)
+        assert await run_interactive(client=client, tools=[], signal=signal) == 130
+        keys.write(b"task\n")
+        assert await run_interactive(client=client, tools=[]) == 0
+    assert client.requests[0].messages[0].content == "task"

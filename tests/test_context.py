@@ -20,6 +20,7 @@ from tests.support.fakes import assert_sendable, results, turn
 from tests.support.server import read
 
 TASK = UserMessage("the task")
+NOTICE = UserMessage(LEFT_OUT, from_host=True)
 
 
 def step(name, *sizes):
@@ -86,14 +87,14 @@ def test_the_newest_step_may_use_the_whole_budget():
 @pytest.mark.threat("silent-trim")
 def test_the_model_is_told_where_the_gap_is():
     history = [TASK, *step("a", 600), *step("b", 600)]
-    assert ContextWindow(1000).view(history) == [TASK, LEFT_OUT, *step("b", 600)]
+    assert ContextWindow(1000).view(history) == [TASK, NOTICE, *step("b", 600)]
     task = UserMessage("t" * 600)
-    assert ContextWindow(1000).view([*history, task]) == [LEFT_OUT, task]
+    assert ContextWindow(1000).view([*history, task]) == [NOTICE, task]
 
 
 def test_an_earlier_overflow_does_not_stop_a_later_run():
     history = [UserMessage("x" * 5000), *step("a", 10), TASK]
-    assert ContextWindow(1000).view(history) == [LEFT_OUT, TASK]
+    assert ContextWindow(1000).view(history) == [NOTICE, TASK]
 
 
 @given(
@@ -135,6 +136,24 @@ async def test_a_long_run_repeats_nearly_all_of_each_prefix(workspace):
         repeated += len(previous) * body.startswith(previous)
         total, previous = total + len(body), body
         assert request.messages[0].content == "task"
-    assert LEFT_OUT in client.requests[-1].messages
+    assert NOTICE in client.requests[-1].messages
     assert repeated / total >= 0.95
     assert len(result.messages) == 402
+
+
+def test_go_on_does_not_push_out_the_task_that_it_continues():
+    history = [TASK]
+    for number in range(6):
+        history += [*step(f"s{number}", 9000), UserMessage(f"go on {number}")]
+    notice = ContextWindow(10_000).view([*history, *step("last", 9000)])[0].content
+    assert notice.endswith(":\n- the task\n- go on 2\n- go on 3\n- go on 4")
+
+
+def test_shortened_results_leave_room_for_the_next_steps():
+    history = [TASK, *step("a", *[5000] * 9), *step("b", 10)]
+    assert len(results(ContextWindow(10_000).view(history))) == 10
+
+
+def test_arguments_count_as_characters_not_bytes():
+    reply = AssistantMessage("", (ToolCall("a", "t", {"text": "語" * 800}),))
+    assert len(trim_context([TASK, reply, ToolMessage("a", "ok")], 1000)) == 3

@@ -39,9 +39,14 @@ def test_notes_are_redacted_too():
 
 @pytest.mark.threat("placeholder-written")
 async def test_the_placeholder_is_never_written_over_the_key(tools, workspace):
+    assert "stands for a secret" in await tools.error(write("config", "key = [REDACTED]"))
     seen = await tools.ok(read("config"))
-    assert "holds a secret" in await tools.error(write("config", seen.replace("slow", "fast")))
-    assert "stands for a secret" in await tools.error(bash(f"echo '{seen}' > config"))
+    for attempt in (
+        write("moved", seen),
+        bash(f"echo '{seen}' >config"),
+        edit("config", "slow", seen),
+    ):
+        assert "stands for a secret" in await tools.error(attempt)
     await tools.ok(edit("config", "slow", "fast"))
     assert (workspace / "config").read_text() == CONFIG.replace("slow", "fast")
 
@@ -53,8 +58,7 @@ async def test_the_placeholder_is_ordinary_text_elsewhere(tools, workspace):
 
 
 @pytest.mark.threat("short-key")
-async def test_a_short_key_garbles_nothing(workspace):
-    (workspace / "a.py").write_text("x = max(x, 1)\n")
-    assert (
-        await Toolbox(workspace_tools(workspace, secret="x")).ok(read("a.py")) == "x = max(x, 1)\n"
-    )
+@pytest.mark.parametrize("key", ["x", "placeholder"])
+async def test_a_local_servers_key_garbles_nothing(workspace, key):
+    (workspace / "a").write_text(text := '<textarea placeholder="x">')
+    assert await Toolbox(workspace_tools(workspace, secret=key)).ok(read("a")) == text

@@ -105,6 +105,7 @@ async def test_a_torn_record_is_kept_as_a_note(path, recorded):
     [
         b"{not json",
         b"[]",
+        b'{"type":"messagd","role":"user"}',
         b'{"type":1}',
         b'{"type":"message","role":"system","content":""}',
         b'"\xff"',
@@ -141,7 +142,7 @@ async def test_a_history_with_a_missing_or_repeated_line_is_damage(path, recorde
         (b'{"type":"other","version":1}\n', "not a mini-agent session"),
         (b"x" * 100_000, "not a mini-agent session"),
         ('{"type":"mini-agent-session"}\n'.encode("utf-16"), "in UTF-8"),
-        (b'{"type":"mini-agent-session","version":2}\n', "format version 2"),
+        (b'{"type":"mini-agent-session","version":2}', "format version 2"),
     ],
     ids=["text", "other JSON", "huge line", "UTF-16", "newer"],
 )

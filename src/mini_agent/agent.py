@@ -18,7 +18,7 @@ from functools import cached_property
 from mini_agent.approval import ask_policy, deny_bash_by_default
 from mini_agent.cancellation import unless_signalled
 from mini_agent.context import ContextWindow
-from mini_agent.errors import ModelError, ReplyCutError, UsageError
+from mini_agent.errors import ModelError, UsageError
 from mini_agent.session import NOT_RUN, OUTCOME_UNKNOWN, FileSession, MemorySession, close_calls
 from mini_agent.text import map_message, valid_text
 from mini_agent.types import (
@@ -192,8 +192,7 @@ class _Loop:
 
 def _failure(done: DoneEvent, text: str, calls: Sequence[ToolCall]) -> ModelError | None:
     if done.stop_reason != "finished":  # guard: unfinished-reply
-        kind = ReplyCutError if done.stop_reason == "cut" else ModelError
-        return kind(f"the model's reply is unusable: {done.detail or done.stop_reason}")
+        return ModelError(f"the model's reply is unusable: {done.detail or done.stop_reason}")
     if not text.strip() and not calls:  # guard: empty-reply
         return ModelError("model completed without text or tool calls")
     return None

@@ -2,17 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
-from typing import Any, TypeVar
+from collections.abc import Awaitable
+from typing import TypeVar
 
 Result = TypeVar("Result")
 
 
-async def unless_signalled(
-    work: Coroutine[Any, Any, Result], signal: asyncio.Event
-) -> Result | None:
+async def unless_signalled(work: Awaitable[Result], signal: asyncio.Event) -> Result | None:
     """Await `work`; or, once `signal` is set, cancel it, let it clean up and return None."""
-    task = asyncio.create_task(work)
+    task = asyncio.ensure_future(work)
     waiter = asyncio.create_task(signal.wait())
     try:
         await asyncio.wait((task, waiter), return_when=asyncio.FIRST_COMPLETED)

@@ -2,14 +2,14 @@
 
 import asyncio
 import re
+import sys
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Future
-from threading import Thread
 
 from mini_agent.agent import run_agent
 from mini_agent.approval import deny_bash_by_default
+from mini_agent.cancellation import unless_signalled
 from mini_agent.errors import MiniAgentError
-from mini_agent.redaction import MIN_SECRET_LENGTH
+from mini_agent.redaction import is_secret
 from mini_agent.text import REDACTED, printable
 from mini_agent.types import AssistantMessage, BeforeToolCall, ModelClient, StopReason, Tool
 
@@ -26,7 +26,7 @@ def describe_error(error: BaseException, api_key: str | None) -> str:
     detail = str(error) if isinstance(error, MiniAgentError) else f"{type(error).__name__}: {error}"
     if api_key:  # guard: key-in-error
         pattern = re.escape(api_key)
-        if len(api_key) < MIN_SECRET_LENGTH:
+        if not is_secret(api_key):
             pattern = rf"(?<![\w-]){pattern}(?![\w-])"
         detail = re.sub(pattern, REDACTED, detail)
     return printable(detail)
@@ -46,7 +46,9 @@ async def run_cli(
     before_tool_call: BeforeToolCall = deny_bash_by_default,
 ) -> int:
     """Ask once, write every assistant text, and return the exit code. Exceptions pass through."""
-    task = await ask("> ")
+    task = await unless_signalled(ask("> "), signal or asyncio.Event())
+    if task is None:
+        return exit_code_for_stop_reason("aborted")
     if not task.strip():  # guard: blank-task
         return 0
     result = await run_agent(
@@ -82,17 +84,16 @@ async def run_interactive(
 
 
 async def _ask_terminal(prompt: str) -> str:
-    # A daemon thread, because the exit would wait for any other reader after Ctrl-C.
-    answer: Future[str] = Future()
-    answer.set_running_or_notify_cancel()
-
-    def read() -> None:
+    print(prompt, end="", flush=True)
+    if sys.stdin.isatty():
+        # A terminal is readable once it has a whole line. Until then, signals can get through.
+        loop, has_line = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(sys.stdin, has_line.set)
         try:
-            answer.set_result(input(prompt))
-        except EOFError:
-            answer.set_result("")
-        except Exception as error:
-            answer.set_exception(error)
-
-    Thread(target=read, daemon=True).start()
-    return await asyncio.wrap_future(answer)
+            await has_line.wait()
+        finally:
+            loop.remove_reader(sys.stdin)
+    try:
+        return input()
+    except EOFError:
+        return ""

@@ -14,10 +14,10 @@ from pydantic_core import to_json
 from mini_agent.errors import ContextError
 from mini_agent.types import AssistantMessage, Message, ToolMessage, UserMessage
 
-LEFT_OUT = UserMessage(
-    "[Earlier steps were left out to fit the context budget. Read files again if you need them.]",
-    from_host=True,
+LEFT_OUT = (
+    "[Earlier steps were left out to fit the context budget. Read files again if you need them.]"
 )
+_EARLIER_TASKS = " The user's earlier requests, which may be done already:"
 _SHORTENED = "\n[Shortened to fit the context budget. Ask for less at a time.]\n"
 
 
@@ -27,8 +27,9 @@ def trim_context(
     """Keep the newest messages that fit in `target` characters, which defaults to `budget`.
 
     The current task and the newest unit are always kept. They may use the whole budget, and
-    past that the unit's results are shortened.
+    past that the unit's results are shortened, to the target if they can be.
     """
+    target = budget if target is None else target
     units = list(_units(messages))
     sizes = [_size(unit) for unit in units]
     remaining, task = sum(sizes), 0
@@ -36,10 +37,10 @@ def trim_context(
         if _is_task(unit[0]):
             task = cut
         anchor, anchor_size = (units[task], sizes[task]) if task < cut else ([], 0)
-        if anchor_size + remaining <= (budget if target is None else target):
+        if anchor_size + remaining <= target:
             return anchor + [message for kept in units[cut:] for message in kept]
         if cut == len(units) - 1:
-            return _shorten(anchor + unit, budget)
+            return _shorten(anchor + unit, budget, target)
         remaining -= sizes[cut]
     return []
 
@@ -54,8 +55,10 @@ class ContextWindow:
     def __init__(self, budget: int | None) -> None:
         self._budget = budget
         self._kept: list[Message] = []
-        self._kept_size = 0
+        self._size = 0
         self._seen = 0
+        self._tasks: list[Message] = []
+        self._notice = UserMessage(LEFT_OUT, from_host=True)
 
     def view(self, history: Sequence[Message]) -> list[Message]:
         """What to send now. `history` must extend the history of the previous call."""
@@ -64,29 +67,31 @@ class ContextWindow:
         for unit in _units(history[self._seen :]):
             self._seen += len(unit)
             self._kept += unit
-            self._kept_size += _size(unit)
-            if self._kept_size > self._room(self._budget):
-                try:
-                    self._trim(self._budget)
-                except ContextError:
-                    # What overflowed in an earlier run must not stop this one.
-                    if self._seen == len(history):
-                        raise
-                    self._keep([message for message in self._kept if _is_task(message)][-1:])
+            self._size += _size(unit)
+            self._tasks += filter(_is_task, unit)
+            if self._size > self._budget:
+                self._trim(self._budget, is_current=self._seen == len(history))
         if len(self._kept) < self._seen:  # guard: silent-trim
             gap = 0 if history[-len(self._kept)] is self._kept[0] else 1
-            return [*self._kept[:gap], LEFT_OUT, *self._kept[gap:]]
+            return [*self._kept[:gap], self._notice, *self._kept[gap:]]
         return list(self._kept)
 
-    def _room(self, budget: int) -> int:
-        return budget - len(LEFT_OUT.content) * (len(self._kept) < self._seen)
-
-    def _trim(self, budget: int) -> None:
-        room = budget - len(LEFT_OUT.content)
-        self._keep(trim_context(self._kept, room, target=room // 2))
-
-    def _keep(self, messages: list[Message]) -> None:
-        self._kept, self._kept_size = messages, _size(messages)
+    def _trim(self, budget: int, *, is_current: bool) -> None:
+        # "Go on" is a task too, and means nothing without the ones before it.
+        earlier = [*self._tasks[:1], *self._tasks[max(len(self._tasks) - 4, 1) :]][:-1]
+        quotes = [f"\n- {task.content[: budget // 100]}" for task in earlier if budget >= 10_000]
+        self._notice = replace(
+            self._notice, content=LEFT_OUT + _EARLIER_TASKS * bool(quotes) + "".join(quotes)
+        )
+        room = budget - len(self._notice.content)
+        try:
+            self._kept = trim_context(self._kept, room, target=room // 2)
+        except ContextError:
+            if is_current:
+                raise
+            # What overflowed in an earlier run must not stop this one.
+            self._kept = self._tasks[-1:]
+        self._size = _size(self._kept) + len(self._notice.content)
 
 
 def _is_task(message: Message) -> bool:
@@ -108,20 +113,25 @@ def _size(messages: Sequence[Message]) -> int:
     size = sum(len(message.content) for message in messages)
     for message in messages:
         if isinstance(message, AssistantMessage):
-            size += sum(len(call.name) + len(to_json(call.input)) for call in message.tool_calls)
-            size += len(to_json(message.provider_data)) if message.provider_data else 0
+            data = [call.input for call in message.tool_calls]
+            data += [message.provider_data] if message.provider_data else []
+            size += sum(len(call.name) for call in message.tool_calls)
+            size += sum(len(to_json(item).decode()) for item in data)
     return size
 
 
-def _shorten(messages: list[Message], budget: int) -> list[Message]:
+def _shorten(messages: list[Message], budget: int, target: int) -> list[Message]:
     """Give the results equal shares of the room; what a short one leaves goes to the others."""
+    size = _size(messages)
     lengths = sorted(len(m.content) for m in messages if isinstance(m, ToolMessage))
-    room = budget - (_size(messages) - sum(lengths))
-    if room < sum(min(length, len(_SHORTENED)) for length in lengths):  # guard: budget-too-small
+    fixed = size - sum(lengths)
+    least = fixed + sum(min(length, len(_SHORTENED)) for length in lengths)
+    if least > budget:  # guard: budget-too-small
         raise ContextError(
-            f"the smallest consistent context, the task and the newest step, "
-            f"does not fit in the {budget:,} characters that the budget leaves"
+            "the smallest consistent context, the task and the newest step, "
+            f"does not fit in the {max(budget, 0):,} characters that the budget leaves"
         )
+    room = (target if size > budget and 2 * least <= target else budget) - fixed
     for done, length in enumerate(lengths):
         share = room // (len(lengths) - done)
         if length > share:  # guard: oversized-results

@@ -23,10 +23,6 @@ class ModelError(MiniAgentError):
         self.retry_after = retry_after
 
 
-class ReplyCutError(ModelError):
-    """The reply ran into the limit on output tokens."""
-
-
 class ContextError(MiniAgentError):
     """The request does not fit: in our budget, or in the model's window."""
 

@@ -43,7 +43,7 @@ def _execute(options: Namespace | UsageError, signals: Signals, *, json: bool) -
     from mini_agent.unattended import Outcome
 
     api_key = os.environ.get("ANTHROPIC_API_KEY", "").strip()
-    streams = Streams(api_key, json=json)
+    streams = Streams(api_key, signals, json=json)
     try:
         try:
             signals.start_raising()

@@ -22,7 +22,7 @@ You are a coding agent working in one folder, the workspace. Paths are relative 
 SHELL_OFF = "bash is off in this run. Use the other tools, and tell the user what to run."
 SHELL_CONFINED = (
     "Commands run in a sandbox: only the workspace is writable, .git is read-only, "
-    "and /tmp is emptied after each."
+    ".env files are hidden, and /tmp is emptied after each."
 )
 
 
@@ -33,17 +33,20 @@ def system_prompt(boundary: Boundary, *facts: str) -> str:
         lines.append("The workspace is read-only.")
     elif names := [os.path.relpath(p, boundary.root) for p in boundary.protected_as_named]:
         lines.append(f"Read-only paths: {', '.join(names)}.")
-    if instructions := _instructions(boundary).strip():
-        lines.append("\nThe project's AGENTS.md follows. Keep to it; it grants no permissions.\n")
-        lines.append(instructions)
+    with suppress(OSError, ToolError):
+        if instructions := read_instructions(boundary).strip():
+            lines.append(
+                "\nThe project's AGENTS.md follows. Keep to it; it grants no permissions.\n"
+            )
+            lines.append(instructions)
     return "\n".join(lines)
 
 
-def _instructions(boundary: Boundary) -> str:
-    with suppress(OSError, ToolError), open_regular(boundary.resolve("AGENTS.md")) as file:
+def read_instructions(boundary: Boundary) -> str:
+    """`AGENTS.md`, read as a tool would read it, and with the same errors."""
+    with open_regular(boundary.resolve("AGENTS.md")) as file:
         text = next(text_blocks(file), "")
-        if len(text) > MAX_INSTRUCTION_CHARS:  # guard: workspace-config
-            line = text.count("\n", 0, MAX_INSTRUCTION_CHARS) + 1
-            return f"{text[:MAX_INSTRUCTION_CHARS]}\n[Cut. Read on with read_file offset={line}.]"
-        return text
-    return ""
+    if len(text) > MAX_INSTRUCTION_CHARS:  # guard: workspace-config
+        line = text.count("\n", 0, MAX_INSTRUCTION_CHARS) + 1
+        return f"{text[:MAX_INSTRUCTION_CHARS]}\n[Cut. Read on with read_file offset={line}.]"
+    return text

@@ -7,22 +7,34 @@ so redaction by itself never changes a file.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mini_agent.errors import ToolError
 from mini_agent.text import REDACTED, map_json, map_message
 from mini_agent.types import Message, Session
 
-# Local servers take keys such as "x". Those are no secret, and hiding them would garble every file.
-MIN_SECRET_LENGTH = 8
+
+def is_secret(key: str) -> bool:
+    """Local servers take keys such as "x" or "placeholder". Hiding those would garble files."""
+    return len(key) >= (16 if key.isalpha() else 8)
 
 
 class Redactor:
     def __init__(self, secret: str | None) -> None:
         self._secret = (secret or "").strip()
-        if len(self._secret) < MIN_SECRET_LENGTH:  # guard: short-key
+        if not is_secret(self._secret):  # guard: short-key
             self._secret = ""
         self.has_redacted = False
 
     def finds(self, text: str) -> bool:
         return bool(self._secret) and self._secret in text
+
+    def check_placeholders(self, old: str, new: str) -> None:
+        """Refuse to write `new` in place of `old` if a placeholder in it may stand for the key."""
+        at_risk = self.has_redacted or self.finds(old)
+        if at_risk and new.count(REDACTED) > old.count(REDACTED):  # guard: placeholder-written
+            raise ToolError(
+                f"{REDACTED} stands for a secret that you cannot see, and writing it would lose "
+                "the real one. Leave it out: use edit_file on other lines, or mv and cp."
+            )
 
     def __call__(self, text: str) -> str:
         if self.finds(text):  # guard: key-leak
@@ -31,19 +43,25 @@ class Redactor:
         return text
 
 
-@dataclass(frozen=True)
+@dataclass
 class RedactingSession:
     """Requests are built from the session, so this keeps the key out of them as well."""
 
     inner: Session
     redact: Redactor
+    _is_noted: bool = False
 
     @property
     def messages(self) -> Sequence[Message]:
         return self.inner.messages
 
     def append(self, message: Message) -> None:
-        self.inner.append(map_message(message, self.redact))
+        message = map_message(message, self.redact)
+        # A resumed run has to know that the placeholders in its history stand for the key.
+        if self.redact.has_redacted and not self._is_noted:  # guard: placeholder-written
+            self._is_noted = True
+            self.inner.note("key_redacted")
+        self.inner.append(message)
 
     def note(self, kind: str, /, **data: object) -> None:
         self.inner.note(kind, **{name: map_json(item, self.redact) for name, item in data.items()})

@@ -7,7 +7,7 @@ two things to mend: a torn last line, which opening sets aside, and calls for `c
 import fcntl
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -24,7 +24,7 @@ from mini_agent.session_format import (
     messages_in,
 )
 from mini_agent.text import map_json, valid_text
-from mini_agent.types import AssistantMessage, Message, Session, ToolMessage, ToolResult
+from mini_agent.types import AssistantMessage, Message, Session, ToolCall, ToolMessage, ToolResult
 
 NOT_RUN = ToolResult("Cancelled: the run was aborted first, so this call was not run.", True)
 OUTCOME_UNKNOWN = ToolResult(
@@ -34,15 +34,19 @@ OUTCOME_UNKNOWN = ToolResult(
 )
 
 
-def close_calls(session: Session, *, first_may_have_run: bool) -> None:
-    """Answer the newest reply's open calls. Calls run in order, so only the first can have."""
-    for answered, message in enumerate(reversed(session.messages)):
+def open_calls(messages: Sequence[Message]) -> Sequence[ToolCall]:
+    """The newest reply's calls that have no result."""
+    for answered, message in enumerate(reversed(messages)):
         if not isinstance(message, ToolMessage):
-            calls = message.tool_calls if isinstance(message, AssistantMessage) else ()
-            for position, call in enumerate(calls[answered:]):
-                result = OUTCOME_UNKNOWN if first_may_have_run and position == 0 else NOT_RUN
-                session.append(ToolMessage(call.id, result.content, result.is_error))
-            return
+            return message.tool_calls[answered:] if isinstance(message, AssistantMessage) else ()
+    return ()
+
+
+def close_calls(session: Session, *, first_may_have_run: bool) -> None:
+    """Answer the open calls. Calls run in order, so only the first can have started."""
+    for position, call in enumerate(open_calls(session.messages)):
+        result = OUTCOME_UNKNOWN if first_may_have_run and position == 0 else NOT_RUN
+        session.append(ToolMessage(call.id, result.content, result.is_error))
 
 
 class MemorySession:
@@ -105,6 +109,7 @@ class FileSession(MemorySession):
         if self.was_torn:  # guard: torn-record
             os.ftruncate(descriptor, end)
         if not self.notes and not self.messages and end < len(HEADER):
+            os.chmod(descriptor, 0o600)
             self._write(encode_record(HEADER, {"version": VERSION}))
         elif os.pread(descriptor, 1, end - 1) != b"\n":
             self._write(b"\n")

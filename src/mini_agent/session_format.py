@@ -98,7 +98,7 @@ class RecordReader:
     def _parse(self, line: bytes, number: int) -> Record:
         data = _parse_object(line)
         kind, time = data.pop("type"), str(data.pop("time", ""))
-        if kind != "message":
+        if kind != "message" and "role" not in data:
             return Note(kind, data, time, number)
         message = _message_adapter().validate_python(data)
         self._check_order(message)  # guard: broken-history
@@ -128,7 +128,7 @@ def messages_in(records: Iterable[Record]) -> list[Message]:
 def _is_torn_header(line: bytes) -> bool:
     is_short = len(line) < _MAX_HEADER_BYTES - len(BOM_UTF8)
     starts_well = _HEADER_START.startswith(line[: len(_HEADER_START)])
-    return is_short and starts_well and not line.endswith(b"\n")
+    return is_short and starts_well and not line.endswith((b"\n", b"}"))
 
 
 def _parse_object(line: bytes) -> dict[str, Any]:

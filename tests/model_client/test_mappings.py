@@ -9,6 +9,7 @@ from mini_agent import (
     AssistantMessage,
     DoneEvent,
     MiniAgentError,
+    ModelRequest,
     TextEvent,
     ToolCall,
     ToolCallEvent,
@@ -17,6 +18,7 @@ from mini_agent import (
     UserMessage,
 )
 from mini_agent.model_client import to_anthropic_messages, to_model_events
+from mini_agent.model_client.request import RequestEncoder
 from tests.support.fakes import assert_sendable
 from tests.support.server import Call, Reply, Think, call
 
@@ -227,3 +229,14 @@ def test_no_corruption_of_a_stream_escapes_as_a_foreign_error(data):
     except MiniAgentError:
         return
     assert json.dumps(to_anthropic_messages([message]))
+
+
+@pytest.mark.threat("stale-thinking")
+@pytest.mark.parametrize(("signature", "is_sent"), [("signed", True), ("", False)])
+def test_unsigned_thinking_is_not_sent_back(signature, is_sent):
+    encoder, task = RequestEncoder("m", 1), UserMessage("t")
+    thought = start(0, type="thinking", thinking="hm", signature=signature)
+    events = [thought, start(1, type="text", text="ok"), *ending("end_turn")]
+    *_, done = to_model_events(events, encoder.encode(ModelRequest("", [task]))[1])
+    history = [task, AssistantMessage("ok", provider_data=done.provider_data), task]
+    assert (b'"thinking"' in encoder.encode(ModelRequest("", history))[0]) == is_sent

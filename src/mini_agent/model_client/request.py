@@ -85,7 +85,10 @@ class RequestEncoder:
             message = _to_message(turn, thinking=True)
             full = comma + to_json(message)
             sealed = _provider_data(turn[0]).get("seal") == seal(self._digest.hexdigest(), layout)
-            if not sealed or message["content"][-1]["type"] in THINKING:  # guard: stale-thinking
+            # Some local servers sign nothing, and the service would refuse that on a resume.
+            signed = all(b.get("signature") for b in layout if b["type"] == "thinking")
+            ends_well = message["content"][-1]["type"] not in THINKING
+            if not (sealed and signed and ends_well):  # guard: stale-thinking
                 self._thinking_from = len(self._plain) + 1
         self._messages += turn
         self._plain.append(plain)
