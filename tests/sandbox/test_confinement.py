@@ -1,16 +1,19 @@
 """Every target here is a file, folder or socket that the test has made."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
-from mini_agent import workspace_tools
-from mini_agent.sandbox import mounts
+from mini_agent import MiniAgentError, workspace_tools
+from mini_agent.sandbox import mounts, runner
+from mini_agent.tools.boundary import ENV_TEMPLATES
 from tests.support.fakes import Toolbox
 from tests.support.files import HOLD_LOCK, commit_all, git, lay_out, tree, wait_for_no_orphan
 from tests.support.server import bash
@@ -208,5 +211,60 @@ class TestToolchains:
             },
         )
         (tmp_path / "env/bin/tool").chmod(0o755)
-        monkeypatch.setenv("PATH", f"{tmp_path}/env/bin:{os.environ['PATH']}")
+        (tmp_path / "current").symlink_to("env")
+        monkeypatch.setenv("PATH", f"{tmp_path}/current/bin:{os.environ['PATH']}")
         assert "found" in await shell().ok(bash("tool"))
+
+
+async def test_a_history_file_that_links_to_dev_null_breaks_nothing(shell, home, visible):
+    (home / ".bash_history").symlink_to("/dev/null")
+    assert await shell().ok(bash("echo x >/dev/null; cat /dev/null")) == "[exit status 0]"
+
+
+@pytest.mark.threat("sandbox-secrets")
+async def test_a_workspace_in_a_hidden_folder_does_not_uncover_it(shell, home):
+    lay_out(home, {".codex/auth": "SECRET", ".codex/work/a": "mine"})
+    with pytest.raises(MiniAgentError, match="which is hidden"):
+        await shell(home / ".codex/work")(bash("true"))
+    output = await shell(home / ".codex/work", expose=["."]).ok(bash("touch b; grep -r . .."))
+    assert ("SECRET" in output, "mine" in output) == (False, True)
+
+
+async def test_a_path_that_vanishes_before_it_is_covered_fails_no_command(
+    shell, home, visible, monkeypatch
+):
+    (home / ".netrc").touch()
+    tools, real = shell(), runner.to_arguments
+
+    def remove_after_planning(plan):
+        (home / ".netrc").unlink(missing_ok=True)
+        return real(plan)
+
+    monkeypatch.setattr(runner, "to_arguments", remove_after_planning)
+    assert await tools.ok(bash("echo once")) == "once\n[exit status 0]"
+
+
+async def test_a_socket_bound_by_a_relative_name_is_covered(shell, workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("s")
+        await shell().ok(bash("test ! -S s"))
+
+
+async def test_placeholders_parse_and_caches_go_to_tmp(shell, home, visible):
+    lay_out(home, {".claude.json": "SECRET", ".m2/settings.xml": "SECRET"})
+    output = await shell().ok(bash("cat ~/.claude.json ~/.m2/*; echo $GOCACHE"))
+    assert output.startswith("{}\n<settings/>\n/tmp/")
+
+
+@pytest.mark.parametrize(
+    ("said", "hint"), [("ModuleNotFoundError", None), ("KEY is not in .env", "--expose")]
+)
+async def test_the_sandbox_is_blamed_only_with_reason(shell, said, hint):
+    output = await shell().error(bash(f"echo {said}; false"))
+    assert hint in output if hint else "sandbox" not in output
+
+
+def test_git_diffs_the_same_templates_that_the_boundary_shows():
+    attributes = Path(runner.__file__).with_name("gitattributes").read_text()
+    assert set(re.findall(r"\.env\.(\w+) diff", attributes)) == ENV_TEMPLATES

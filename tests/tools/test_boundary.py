@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mini_agent import MiniAgentError, workspace_tools
 from mini_agent.tools import Boundary
 from tests.support.fakes import Toolbox
-from tests.support.files import lay_out, tree
+from tests.support.files import git, lay_out, tree
 from tests.support.server import Call, call, edit, read, write
 
 
@@ -167,6 +167,7 @@ async def test_read_only_forbids_every_write(workspace):
         (read("a", lines=3), "lines: Extra inputs"),
         (Call("read_file", "text"), "valid dictionary"),
         (read("a\0b"), "cannot hold a NUL"),
+        (write("a/" * 1200 + "f", ""), "folders deep"),
         (call("bash", command="a\0b"), "cannot hold NUL"),
         (call("bash", command="#" * 200_000), "Put it in a script"),
         (call("search", pattern="(?=a)"), "no look-around"),
@@ -186,3 +187,28 @@ async def test_a_lone_surrogate_is_not_written(tools, workspace):
 def test_the_workspace_must_be_a_folder(tmp_path):
     with pytest.raises(MiniAgentError, match="is not a folder"):
         workspace_tools(tmp_path / "absent")
+
+
+@pytest.mark.threat("protected-file")
+async def test_gits_folder_is_read_only_under_another_name(workspace):
+    git(workspace, "init", "-q", "--separate-git-dir", ".bare", ".")
+    assert "git's own" in await Toolbox(workspace_tools(workspace)).error(write(".bare/config", ""))
+
+
+async def test_a_git_file_cannot_name_just_any_folder(workspace):
+    lay_out(workspace, {".git": "gitdir: src", "src/a": ""})
+    assert Boundary(workspace).git_folders == [str(workspace / ".git")]
+
+
+@pytest.mark.threat("hidden-file")
+async def test_credentials_are_hidden_where_a_variable_has_moved_them(workspace, monkeypatch):
+    monkeypatch.setenv("CARGO_HOME", str(workspace / "cargo"))
+    assert "hidden" in await Toolbox(workspace_tools(workspace)).error(
+        read("cargo/credentials.toml")
+    )
+
+
+async def test_a_template_stays_readable_when_env_links_to_it(workspace):
+    lay_out(workspace, {".env.example": "text"})
+    (workspace / ".env").symlink_to(".env.example")
+    assert await Toolbox(workspace_tools(workspace)).ok(read(".env.example")) == "text"

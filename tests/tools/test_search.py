@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mini_agent import workspace_tools
 from mini_agent.tools import Boundary, search, textfile
 from mini_agent.tools.walk import Walker
+from tests.support.fakes import Toolbox
 from tests.support.files import git, lay_out
 from tests.support.server import call
 
@@ -40,6 +42,7 @@ def project(workspace):
         ({"pattern": "(?i)^hit$", "path": "a"}, "a/deep/y.ts:1:HIT a/z.py:1:hit"),
         ({"pattern": "^$", "path": "b.py"}, "b.py:3:"),
         ({"pattern": r"miss\s+hit"}, "No_matches."),
+        ({"pattern": r"miss\nhit"}, "No_matches._A_match_cannot_span_lines."),
         ({"pattern": "hit", "path": "build"}, "build/out.log:1:hit"),
         ({}, ".gitignore a/deep/y.ts a/z.py b.py"),
         ({"path": "b.py"}, "b.py"),
@@ -90,7 +93,7 @@ class TestBounds:
 async def test_patterns_that_backtrack_elsewhere_end(tools, workspace):
     lay_out(workspace, {"a" * 200: "a" * 5000 + "!", ".gitignore": "*a" * 40 + "b"})
     assert await tools.ok(find(pattern="^(a+)+$")) == "No matches."
-    assert await tools.ok(find(glob="*a" * 40 + "c")) == "No matches."
+    assert "the glob selects no file" in await tools.ok(find(glob="*a" * 40 + "c"))
 
 
 async def test_a_name_that_is_not_utf8_does_no_harm(tools, workspace):
@@ -104,7 +107,7 @@ async def test_a_name_that_is_not_utf8_does_no_harm(tools, workspace):
 def test_a_folder_that_vanishes_is_noted(workspace):
     walker = Walker(Boundary(workspace))
     (workspace / "gone").mkdir()
-    for path, _ in walker.walk():
+    for path, _, _ in walker.walk():
         (workspace / path).rmdir()
     assert walker.unreadable == ["gone"]
 
@@ -134,7 +137,8 @@ def test_the_walk_agrees_with_git(workspace, seed):
         fill(workspace / str(number), 0)
     git(workspace, "init", "-q")
     expected = git(workspace, "ls-files", "--others", "--exclude-standard").decode().split()
-    found = [path for path, entry in Walker(Boundary(workspace)).walk() if entry.is_file()]
+    walk = Walker(Boundary(workspace)).walk()
+    found = [path for path, entry, verdict in walk if verdict == "kept" and entry.is_file()]
     assert sorted(found) == sorted(expected)
 
 
@@ -142,3 +146,13 @@ async def test_a_gitignore_that_is_a_link_is_not_read(tools, workspace, tmp_path
     lay_out(tmp_path, {"rules": "*", "work/a": ""})
     (workspace / ".gitignore").symlink_to("../rules")
     assert await tools.ok(find()) == ".gitignore\na"
+
+
+@pytest.mark.parametrize(("rules", "expected"), [("node_modules", "a"), ("*", "a node_modules/b")])
+async def test_the_repositorys_rules_reach_a_workspace_below_its_top(workspace, rules, expected):
+    lay_out(
+        workspace, {".git/HEAD": "", ".gitignore": rules, "app/a": "", "app/node_modules/b": ""}
+    )
+    assert (
+        await Toolbox(workspace_tools(workspace / "app")).ok(find())
+    ).split() == expected.split()

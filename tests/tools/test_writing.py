@@ -26,6 +26,8 @@ def file(workspace):
         (b"a\nb\r\nc\n", "b\n", "b\nnew\n", b"a\nb\r\nnew\r\nc\n"),
         (b"a\r\nb", "b", "b\nc", b"a\r\nb\r\nc"),
         (b"a", "a", "a\nb", b"a\nb"),
+        (b"a\r\nb\n", "\r\n", "\n", b"a\nb\n"),
+        (b"a\r\nb\n", "\r", "", b"a\nb\n"),
         (b"a\r\nb\r\n", "\nb", "", b"a\r\n"),
         (b"\xef\xbb\xbfa\n", "a", "é", b"\xef\xbb\xbf\xc3\xa9\n"),
         (b"a\ncaf\xe9 \x81\n", "a\n", "b\n", b"b\ncaf\xe9 \x81\n"),
@@ -58,7 +60,7 @@ async def test_an_edit_is_a_plain_replace_on_what_was_read(tools, file, pieces, 
     shown = await tools.ok(read("a"))
     start = data.draw(st.integers(2, len(shown) - 1))
     old, new = shown[start : start + data.draw(st.integers(1, 5))], data.draw(st.text("abé\n"))
-    assume(old != new and not shown.startswith(old, 1))
+    assume(old != new and "éééé" not in shown and not shown.startswith(old, 1))
     await tools.ok(edit("a", old, new, replace_all=True))
     assert await tools.ok(read("a")) == shown.replace(old, new)
     assert file.read_bytes().startswith(b"<\xe9" + b"".join(pieces[: shown.index(old) - 2]))
@@ -86,7 +88,15 @@ async def test_an_edit_that_changes_nothing_is_an_error(tools, file):
 
 
 @pytest.mark.threat("foreign-encoding")
-@pytest.mark.parametrize(("data", "new"), [(b"a \xe9", "日本"), (b"a \xe9 \xc3\xa9", "é")])
+@pytest.mark.parametrize(
+    ("data", "new"),
+    [
+        (b"a \xe9", "日本"),
+        (b"a \xe9 \xc3\xa9", "é"),
+        ("a Привет".encode("cp1251"), "é"),
+        ("ア".encode("shift_jis") + b"\x83a", "b"),
+    ],
+)
 async def test_text_that_the_file_cannot_hold_is_refused(tools, file, data, new):
     file.write_bytes(data)
     assert "legacy encoding" in await tools.error(edit("a", "a", new))
@@ -190,3 +200,9 @@ async def test_a_change_made_since_the_read_is_not_overwritten(
     assert "changed on disk" in await tools.error(write("a", "five"))
     await tools.ok(read("a"))
     await tools.ok(write("a", "five"))
+
+
+async def test_a_mark_is_not_doubled(tools, file):
+    file.write_bytes(SAVED_AS["UTF-8 with a mark"])
+    await tools.ok(write("a", "\ufeff" + await tools.ok(read("a"))))
+    assert file.read_bytes() == SAVED_AS["UTF-8 with a mark"]

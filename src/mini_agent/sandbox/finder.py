@@ -5,8 +5,10 @@ It reads only the folders that have changed.
 """
 
 import os
+import stat
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from mini_agent.errors import SandboxError
@@ -31,7 +33,7 @@ class Finder:
         return self._list(folder).special
 
     def below(self, root: str) -> Iterator[str]:
-        """Each path under `root` named like git's folder or an environment file, or unreadable."""
+        """Each `.git`, environment file, socket and unreadable folder under `root`."""
         folders = [root]
         for folder in folders:
             listing = self._list(folder)
@@ -64,5 +66,13 @@ class Finder:
     def _sort(self, entry: os.DirEntry[str], listing: _Listing) -> None:
         if entry.name[0] == "." and (is_git_name(entry.name) or is_env_name(entry.name)):
             listing.special.append(entry.path)
-        elif entry.is_dir(follow_symlinks=False) and entry.path not in _KERNEL_FOLDERS:
-            listing.folders.append(entry.path)
+        elif entry.is_dir(follow_symlinks=False):
+            listing.folders.extend([entry.path] * (entry.path not in _KERNEL_FOLDERS))
+        elif not entry.is_file(follow_symlinks=False) and is_socket(entry.path):
+            listing.special.append(entry.path)
+
+
+def is_socket(path: str) -> bool:
+    with suppress(OSError):
+        return stat.S_ISSOCK(os.lstat(path).st_mode)
+    return False

@@ -5,20 +5,24 @@ deepest mount above a file decides what a command may do with it.
 """
 
 import os
-import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from mini_agent.errors import ToolError
-from mini_agent.sandbox.finder import Finder
-from mini_agent.tools.boundary import Boundary, home_folders, is_env_name, is_git_name, within
-from mini_agent.tools.disk import open_regular
+from mini_agent.errors import SandboxError
+from mini_agent.sandbox.finder import Finder, is_socket
+from mini_agent.tools.boundary import (
+    Boundary,
+    home_folders,
+    is_env_name,
+    is_git_name,
+    may_be_secret,
+    within,
+)
 
 Kind = Literal["read", "write", "private", "hidden"]
 
-PLACEHOLDER = str(Path(__file__).with_name("placeholder"))
 # Scratch space, and where the host keeps its sockets.
 PRIVATE_FOLDERS = ("/tmp", "/var/tmp", "/run", "/var/run")
 
@@ -29,7 +33,7 @@ class Mounts:
         self._writable = [] if boundary.read_only else [boundary.root, *writable]
         self._finder = Finder()
         self._private = {os.path.realpath(p) for p in PRIVATE_FOLDERS if os.path.isdir(p)}
-        self._needed = [*_toolchains(), *_git_folders(boundary.root)]
+        self._needed = [*_toolchains(), *boundary.git_folders]
         self._needed += [os.path.realpath("/etc/resolv.conf")] * network
         above = {str(folder) for folder in Path(boundary.root).parents}
         self._surroundings = sorted(above | home_folders())
@@ -50,7 +54,10 @@ class Mounts:
         for folder in self._surroundings:
             if _kind_at(plan, folder) != "private":
                 found += filter(_is_env_path, self._finder.directly_in(folder))
-        secrets = [os.path.realpath(path) for path in found if self._is_secret(path)]
+        targets = (os.path.realpath(path) for path in found if self._is_secret(path))
+        secrets = [
+            path for path in targets if may_be_secret(path) and not within(boundary.root, path)
+        ]
         self._hide(plan, boundary.hidden + secrets)  # guard: sandbox-secrets
         self._hide(plan, _host_sockets())  # guard: sandbox-sockets
         return plan
@@ -72,20 +79,23 @@ class Mounts:
         boundary = self._boundary
         for path in sorted(paths):
             around = _kind_at(plan, path)
-            if around in ("private", "hidden") or boundary.is_exposed(path):
+            is_out_of_sight = around in ("private", "hidden") and not within(boundary.root, path)
+            if is_out_of_sight or boundary.is_exposed(path):
                 continue
             if path in boundary.own_folders and around == "write":
                 # Otherwise a command could create our settings, and with them its own rights.
                 os.makedirs(path, mode=0o700, exist_ok=True)
-            if not os.path.exists(path) or within(boundary.root, path):
+            if not os.path.exists(path):
                 continue
+            if within(boundary.root, path) and not boundary.is_exposed(boundary.root):
+                raise SandboxError(f"the workspace lies in {path}, which is hidden; see --expose")
             if path in boundary.hidden:
                 # Mount points cannot be renamed, so the secret cannot be moved to another name.
                 parents = [str(parent) for parent in Path(path).parents]
                 plan |= {p: "write" for p in parents if _kind_at(plan, p) == "write"}
             for exposed in boundary.exposed:
                 if within(exposed, path) and os.path.exists(exposed):
-                    plan[exposed] = _kind_at(plan, exposed)
+                    plan.setdefault(exposed, "write" if around == "write" else "read")
             plan[path] = "hidden"
 
 
@@ -100,10 +110,24 @@ def to_arguments(plan: dict[str, Kind]) -> list[str]:
             arguments += ["--tmpfs", path]
             sealing += ["--remount-ro", path] * (kind == "hidden")
         else:
-            arguments += ["--ro-bind", PLACEHOLDER, path]
+            arguments += ["--ro-bind", _placeholder(path), path]
         if path == "/":
             arguments += ["--dev", "/dev", "--proc", "/proc"]
     return arguments + sealing
+
+
+def _placeholder(path: str) -> str:
+    """One that the hidden file's own program can parse."""
+    suffix = Path(path).suffix if path.endswith((".json", ".xml")) else ""
+    return str(Path(__file__).with_name(f"placeholder{suffix}"))
+
+
+def search_path() -> str:
+    """PATH, less the links in private folders that some version managers put on it."""
+    private = tuple(f"{folder}/" for folder in PRIVATE_FOLDERS)
+    return os.pathsep.join(
+        os.path.realpath(e) if e.startswith(private) else e for e in os.get_exec_path()
+    )
 
 
 def _kind_at(plan: dict[str, Kind], path: str) -> Kind:
@@ -126,25 +150,9 @@ def _toolchains() -> Iterator[str]:
         yield str(folder.parent if is_environment else folder)
 
 
-def _git_folders(root: str) -> Iterator[str]:
-    """A worktree's `.git` is a file that points into another checkout."""
-    with suppress(OSError, ToolError), open_regular(f"{root}/.git") as file:
-        target = os.fsdecode(file.read(4096)).removeprefix("gitdir:").strip()
-        folder = Path(os.path.realpath(os.path.join(root, target.replace("\0", ""))))
-        common = folder.parent.parent if folder.parent.name == "worktrees" else folder
-        if (common / "HEAD").is_file() and (common / "objects").is_dir():
-            yield str(common)
-
-
 def _host_sockets() -> set[str]:
     """A read-only mount does not stop a connection, so every listening path is covered."""
     with suppress(OSError), open("/proc/net/unix", "rb") as table:
         names = {os.fsdecode(b"/" + line.rstrip(b"\n").partition(b" /")[2]) for line in table}
-        return {os.path.realpath(name) for name in names if _is_socket(name)}
+        return {os.path.realpath(name) for name in names if is_socket(name) and may_be_secret(name)}
     return set()
-
-
-def _is_socket(path: str) -> bool:
-    with suppress(OSError):
-        return stat.S_ISSOCK(os.stat(path).st_mode) and not path.startswith("/dev/")
-    return False

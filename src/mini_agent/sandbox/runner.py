@@ -10,19 +10,25 @@ from functools import cached_property
 from pathlib import Path
 
 from mini_agent.errors import SandboxError, UsageError
-from mini_agent.sandbox.mounts import Mounts, to_arguments
-from mini_agent.tools.boundary import Boundary, StrPath
+from mini_agent.sandbox.mounts import Mounts, search_path, to_arguments
+from mini_agent.tools.boundary import Boundary, StrPath, within
 from mini_agent.tools.runner import CommandResult, command_environment, run_shell
 
 _WAY_OUT = "Or pass --no-sandbox (sandbox=False in Python) to run commands unconfined."
 # The runner starts bubblewrap in a new session, with no terminal to inject keys into. Leaving out
 # --new-session keeps the sandbox's first process in the group that the runner kills.
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
+# These tools stop if they cannot write to their cache. Others do without, or only read theirs.
+_SCRATCH_CACHES = {
+    name: f"/tmp/{name.lower()}" for name in ("GOCACHE", "UV_CACHE_DIR", "CCACHE_DIR")
+}
+_ATTEMPTS = 3
+_SETUP_FAILED = re.compile(r"bwrap: Can't (create|find|get type of|bind mount) .*\n?")
 _GIT_ATTRIBUTES = "/dev/gitattributes"
 _WRITE_REFUSED = re.compile(r"read-only file system|device or resource busy|\bEROFS\b", re.I)
 _NETWORK_REFUSED = re.compile(
     r"network is unreachable|name resolution|could not resolve|name or service not known"
-    r"|connection refused|(failed to|couldn't|could not) connect|ENOTFOUND|EAI_AGAIN|ENETUNREACH",
+    r"|connection refused|(failed to|couldn't|could not) connect|\bENOTFOUND|EAI_AGAIN|ENETUNREACH",
     re.I,
 )
 
@@ -44,7 +50,10 @@ class SandboxRunner:
             if not os.path.isdir(folder):
                 raise UsageError(f"--writable: {folder} is not a folder")
         self._network = network
-        self._environment = command_environment(env) | {"TMPDIR": "/tmp"}
+        self._environment = command_environment(env) | {"TMPDIR": "/tmp", "PATH": search_path()}
+        cache = os.path.realpath(os.path.expanduser("~/.cache"))
+        if not any(within(cache, folder) for folder in self._writable):
+            self._environment = _SCRATCH_CACHES | self._environment
         self._is_verified = False
 
     async def verify(self) -> None:
@@ -65,6 +74,14 @@ class SandboxRunner:
 
     async def run(self, command: str, timeout: float) -> CommandResult:
         await self.verify()
+        for _ in range(_ATTEMPTS):
+            result = await self._run(self._options(), command, timeout)
+            # A path to cover, such as a socket, can vanish before it is mounted. Nothing has run.
+            if result.succeeded or not _SETUP_FAILED.fullmatch(result.output):
+                break
+        return result if result.succeeded else replace(result, hint=self._hint(result.output))
+
+    def _options(self) -> list[str]:
         plan = self._mounts.plan()
         options = to_arguments(plan)
         hidden = [path for path, kind in plan.items() if kind == "hidden"]
@@ -79,8 +96,7 @@ class SandboxRunner:
                 "GIT_CONFIG_PARAMETERS",
                 f"'core.attributesFile={_GIT_ATTRIBUTES}'",
             ]
-        result = await self._run([*options, "--chdir", self._boundary.root], command, timeout)
-        return result if result.succeeded else replace(result, hint=self._hint(result.output))
+        return [*options, "--chdir", self._boundary.root]
 
     async def _run(self, options: list[str], command: str, timeout: float) -> CommandResult:
         prefix = [self._program]
@@ -112,13 +128,19 @@ class SandboxRunner:
 
     def _hint(self, output: str) -> str:
         if _WRITE_REFUSED.search(output):
-            return (
-                "[The sandbox probably caused this: .git, protected paths and everything outside "
-                "the workspace and /tmp are read-only. The user can add a folder with --writable.]"
+            cause = (
+                ".git, protected and hidden paths, and everything outside the workspace and /tmp "
+                "are read-only. The user can add a folder with --writable."
             )
-        if not self._network and _NETWORK_REFUSED.search(output):
-            return (
-                "[The sandbox probably caused this: it has no network. The user can give it one "
-                "with --allow-network.]"
+        elif not self._network and _NETWORK_REFUSED.search(output):
+            cause = "it has no network. The user can give it one with --allow-network."
+        elif "Permission denied" in output and os.stat(self._boundary.root).st_uid != os.getuid():
+            cause = (
+                "the workspace belongs to another user, and in the sandbox not even root can "
+                "override that. The user can run the agent as the owner."
             )
-        return ""
+        elif re.search(r"(?<!\w)\.env\b|mini-agent's sandbox", output):
+            cause = "it hides .env and credential files. The user can show one with --expose."
+        else:
+            return ""
+        return f"[The sandbox probably caused this: {cause}]"

@@ -4,7 +4,6 @@ from pydantic import Field
 
 from mini_agent.errors import ToolError
 from mini_agent.redaction import Redactor
-from mini_agent.text import REDACTED
 from mini_agent.tools.base import ToolArguments, ValidatedTool
 from mini_agent.tools.runner import CommandRunner
 
@@ -27,13 +26,8 @@ class Bash(ValidatedTool[BashArguments]):
         self._redact = redact
 
     async def run(self, arguments: BashArguments) -> str:
-        command = arguments.command
-        if self._redact.has_redacted and REDACTED in command:  # guard: placeholder-written
-            raise ToolError(
-                f"{REDACTED} stands for a secret, and this command could write it over the "
-                "real one. Leave it out."
-            )
-        result = await self._runner.run(command, arguments.timeout)
+        self._redact.check_placeholders("", arguments.command)
+        result = await self._runner.run(arguments.command, arguments.timeout)
         if not result.succeeded:  # guard: failing-command
             raise ToolError(result.report())
         return result.report()

@@ -7,16 +7,19 @@ process can still change a link between them; the threat model lists that race a
 import os
 import pwd
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 from mini_agent.errors import ToolError, UsageError
 from mini_agent.folders import config_folder, state_folder
+from mini_agent.tools.disk import open_regular
 
 StrPath = str | os.PathLike[str]
 
-ENV_TEMPLATES = ("example", "sample", "template", "dist", "defaults")
+REFUSED = "Refused:"
+ENV_TEMPLATES = frozenset(("example", "sample", "template", "dist", "defaults"))
 HOME_CREDENTIALS = (
     *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".password-store", ".pgpass", ".my.cnf"),
     *(".aws", ".azure", ".kube", ".oci", ".docker", ".s3cfg", ".boto", ".vault-token"),
@@ -29,6 +32,8 @@ HOME_CREDENTIALS = (
     *(".local/share/keyrings", "Library/Keychains", ".mozilla", ".config/google-chrome"),
     *(".config/chromium", ".bash_history", ".zsh_history", ".python_history"),
 )
+_RELOCATED_BY = {".config": "XDG_CONFIG_HOME", ".cargo": "CARGO_HOME", ".gnupg": "GNUPGHOME"}
+_MAX_DEPTH = 200
 # macOS takes two spellings of a name for one file.
 _fold = str.casefold if sys.platform == "darwin" else str
 
@@ -43,9 +48,12 @@ def is_git_name(name: str) -> bool:
 
 
 def is_env_name(name: str) -> bool:
-    name = name.lower()
-    is_template = any(part in ENV_TEMPLATES for part in name.split(".")[2:])
-    return name == ".env" or (name.startswith(".env.") and not is_template)
+    return f"{name.lower()}.".startswith(".env.") and not _is_template(name)
+
+
+def may_be_secret(target: str) -> bool:
+    """People link secret names to `/dev/null` or to a template, and those must stay usable."""
+    return not within(target, "/dev") and not _is_template(os.path.basename(target))
 
 
 def home_folders() -> set[str]:
@@ -78,19 +86,26 @@ class Boundary:
         self.read_only = read_only
         self.protected_as_named = [os.path.join(self.root, path) for path in protect]
         self.records = self.real_paths(records)
-        # `.git` and `.env` may be links, and then the rule has to hold for their targets too.
-        with os.scandir(self.root) as entries:
-            links = [entry.name for entry in entries if entry.is_symlink()]
-        self.protected = self.real_paths([*self.protected_as_named, *filter(is_git_name, links)])
-        self.protected += self.records
+        self.git_folders = list(_git_folders(self.root))
+        self.protected = self.real_paths(self.protected_as_named) + self.git_folders + self.records
         self.exposed = self.real_paths(expose)
         self.own_folders = self.real_paths([config_folder(), state_folder()])
-        credentials = [f"{home}/{name}" for home in home_folders() for name in HOME_CREDENTIALS]
-        secrets = [os.path.join(self.root, name) for name in links]
-        secrets = [path for path in secrets if _is_env_file(path)]
-        self.hidden = self.own_folders + self.real_paths(
-            path for path in credentials + secrets if os.path.lexists(path) or self.holds(path)
-        )
+        secrets = [p for p in _credentials() if os.path.lexists(p) or self.holds(p)]
+        # If `.env` is a link, the secrets are in its target.
+        with os.scandir(self.root) as entries:
+            secrets += [e.path for e in entries if e.is_symlink() and _is_env_file(e.path)]
+        self.hidden = self.own_folders + list(filter(may_be_secret, self.real_paths(secrets)))
+
+    @cached_property
+    def repository(self) -> str:
+        """The top of the git checkout that the workspace is in; or else the workspace."""
+        folders = (self.root, *map(str, Path(self.root).parents))
+        return next((f for f in folders if os.path.lexists(os.path.join(f, ".git"))), self.root)
+
+    @property
+    def prefix_in_repository(self) -> str:
+        """What git would put before a workspace's path: "" or, say, "packages/app/"."""
+        return f"{self.root[len(self.repository) :]}/".lstrip("/")
 
     def real_paths(self, paths: Iterable[StrPath]) -> list[str]:
         return [os.path.realpath(os.path.join(self.root, path)) for path in paths]
@@ -122,13 +137,13 @@ class Boundary:
 
     def resolve(self, path: str, *, write: bool = False) -> str:
         """The real path that `path` leads to, if it may be read (or written)."""
-        if "\0" in path:  # guard: malformed-arguments
-            raise ToolError("A path cannot hold a NUL character.")
+        if "\0" in path or path.count("/") > _MAX_DEPTH:  # guard: malformed-arguments
+            raise ToolError(f"A path cannot hold a NUL, or go over {_MAX_DEPTH} folders deep.")
         named = os.path.join(self.root, path)
         real = os.path.realpath(named)
         # At a loop of links realpath gives up, and what it returns may still hold other links.
         if os.path.realpath(real) != real:  # guard: path-escape
-            raise ToolError(f"Refused: {path} leads through a loop of links.")
+            raise ToolError(f"{REFUSED} {path} leads through a loop of links.")
         self.check(real, path, write=write)
         named = os.path.normpath(named)
         if named != real and self.holds(named) and not self.is_exposed(real):
@@ -138,20 +153,48 @@ class Boundary:
     def check(self, path: str, label: str, *, write: bool) -> None:
         """Judge an absolute path as it stands. `label` names it in the refusal."""
         if not self.holds(path):  # guard: path-escape
-            raise ToolError(f"Refused: {label} escapes the workspace: it is outside {self.root}.")
+            raise ToolError(f"{REFUSED} {label} escapes the workspace: it is outside {self.root}.")
         if self.is_hidden(path):  # guard: hidden-file
-            raise ToolError(f"Refused: {label} is hidden (--expose lifts that): it may be secret.")
+            raise ToolError(f"{REFUSED} {label} is hidden (--expose lifts that): it may be secret.")
         if not write:
             return
         if self.read_only:  # guard: protected-file
-            raise ToolError(f"Refused: {label} cannot be written in this run (--read-only).")
-        if any(map(is_git_name, path.split("/"))):  # guard: protected-file
-            raise ToolError(f"Refused: {label} is protected: git's own files are read-only.")
+            raise ToolError(f"{REFUSED} {label} cannot be written in this run (--read-only).")
+        is_gits = any(within(path, folder) for folder in self.git_folders)
+        if is_gits or any(map(is_git_name, path.split("/"))):  # guard: protected-file
+            raise ToolError(f"{REFUSED} {label} is protected: git's own files are read-only.")
         if any(within(path, protected) for protected in self.protected):  # guard: protected-file
             why = "the record of this run" if path in self.records else "--protect"
-            raise ToolError(f"Refused: {label} is protected ({why}), so it is read-only.")
+            raise ToolError(f"{REFUSED} {label} is protected ({why}), so it is read-only.")
 
 
 def _is_env_file(path: str) -> bool:
     """A virtual environment that happens to be called `.env` holds no secrets."""
     return is_env_name(os.path.basename(path)) and not os.path.isfile(f"{path}/pyvenv.cfg")
+
+
+def _is_template(name: str) -> bool:
+    return name.lower().startswith(".env.") and not ENV_TEMPLATES.isdisjoint(
+        name.lower().split(".")
+    )
+
+
+def _credentials() -> Iterator[str]:
+    homes = home_folders()
+    for name in HOME_CREDENTIALS:
+        yield from (f"{home}/{name}" for home in homes)
+        folder, _, rest = name.partition("/")
+        if moved_to := os.environ.get(_RELOCATED_BY.get(folder, "")):
+            yield os.path.abspath(f"{moved_to}/{rest}")
+
+
+def _git_folders(root: str) -> Iterator[str]:
+    """`.git` can be a link, or a file that names git's real folder, as a worktree's does."""
+    target = os.path.realpath(f"{root}/.git")
+    yield target
+    with suppress(OSError, ToolError, ValueError), open_regular(target) as file:
+        named = os.fsdecode(file.read(4096)).removeprefix("gitdir:").strip()
+        folder = Path(os.path.realpath(os.path.join(root, named)))
+        common = folder.parent.parent if folder.parent.name == "worktrees" else folder
+        if (common / "HEAD").is_file() and (common / "objects").is_dir():
+            yield str(common)

@@ -23,6 +23,11 @@ def open_regular(path: str) -> FileIO:
     return FileIO(descriptor)
 
 
+def stamp_of(status: os.stat_result) -> tuple[int, int, int, int]:
+    """What changes whenever a settled file does."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def is_settled(status: os.stat_result, now_ns: int) -> bool:
     """Whether a later change is sure to get another timestamp. File clocks tick coarsely."""
     tick_ns = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000

@@ -7,9 +7,8 @@ differ is then written, so the context that makes a match unique keeps its own b
 import operator
 import os
 import re
-from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate, chain, repeat, takewhile
+from itertools import chain, islice, repeat, takewhile
 
 from pydantic import Field
 
@@ -44,10 +43,15 @@ class EditFile(FileTool[EditArguments]):
             size = os.fstat(file.fileno()).st_size
             _check_size(size)  # guard: huge-file
             document = TextFile(file.read())
-        view = document.shown.replace("\r\n", "\n")
         old, new = (t.replace("\r\n", "\n") for t in (arguments.old_text, arguments.new_text))
+        # An edit that is about carriage returns has to see them.
+        is_literal = old == new or "\r" in old
+        if is_literal:
+            old, new = arguments.old_text, arguments.new_text
         if old == new:
             raise ToolError("old_text and new_text are the same, so nothing would change.")
+        self.files.redact.check_placeholders(old, new)
+        view = document.shown if is_literal else document.shown.replace("\r\n", "\n")
         first, count = view.find(old), view.count(old)
         if not count:  # guard: edit-mismatch
             nearest = _nearest(self.files.redact(view), old)
@@ -57,10 +61,19 @@ class EditFile(FileTool[EditArguments]):
                 f"old_text occurs {max(count, 2)} times in {arguments.path}. Add the lines "
                 "around it to make it unique, or set replace_all."
             )
+        if len(old) < 3 and document.may_split_character(old):  # guard: foreign-encoding
+            raise ToolError(
+                "In this file's legacy encoding, old_text may be half of a character. "
+                "Make it longer."
+            )
         _check_size(size + count * (len(new) - len(old)))
 
         is_known = self.files.has_seen(real) and not self.files.is_stale(real)
-        write_bytes(real, document.encode("".join(_splice(document, view, old, new))))
+        if is_literal:
+            edited = document.exact.replace(document.to_exact(old), document.to_exact(new))
+        else:
+            edited = "".join(_splice(document, view, old, new))
+        write_bytes(real, document.encode(edited))
         if is_known:
             self.files.remember(real)
         line = view.count("\n", 0, first) + 1
@@ -82,13 +95,12 @@ def _splice(document: TextFile, view: str, old: str, new: str) -> Iterator[str]:
     lead = _common_length(old, new)
     trail = _common_length(old[lead:][::-1], new[lead:][::-1])
     first_line, *more_lines = document.to_exact(new[lead : len(new) - trail]).split("\n")
-    # For each CRLF, the place just after it in the view; there, `exact` runs one further ahead.
-    shifts = list(accumulate(len(part) + 1 for part in exact.split("\r\n")[:-1]))
     last_end = exact.rfind("\n")
-    done, line_end, found = 0, -1, view.find(old)
+    done, viewed, line_end, found = 0, 0, -1, view.find(old)
     while found >= 0:
-        places = (found, found + lead, found + len(old) - trail)
-        match, start, stop = (place + bisect_right(shifts, place) for place in places)
+        match = _advance(exact, done, found - viewed)
+        start = _advance(exact, match, lead)
+        stop = _advance(exact, start, len(old) - lead - trail)
         yield exact[done:start] + first_line
         if more_lines:
             # A new line ends as the one it replaces did, or else as the match's first line.
@@ -97,8 +109,17 @@ def _splice(document: TextFile, view: str, old: str, new: str) -> Iterator[str]:
             local = "\r\n" if line_end > 0 and exact[line_end - 1] == "\r" else "\n"
             endings = chain(_LINE_END.findall(exact, start, stop), repeat(local))
             yield "".join(end + line for end, line in zip(endings, more_lines, strict=False))
-        done, found = stop, view.find(old, found + len(old))
+        done, viewed, found = stop, found + len(old) - trail, view.find(old, found + len(old))
     yield exact[done:]
+
+
+def _advance(exact: str, place: int, count: int) -> int:
+    """The place `count` characters of the view further on. A CRLF is one of those."""
+    while count:
+        stop = place + count + exact.startswith("\r\n", place + count - 1)
+        count -= stop - place - exact.count("\r\n", place, stop)
+        place = stop
+    return place
 
 
 def _common_length(one: str, other: str) -> int:
@@ -111,10 +132,12 @@ def _nearest(view: str, old: str) -> str:
 
     wanted = old.strip("\n").split("\n")
     key = max(wanted, key=lambda line: len(line.strip()))
-    lines = view.split("\n")
-    best = process.extractOne(key, lines, scorer=fuzz.ratio, processor=lambda s: s[:300].strip())
+
+    def lines() -> Iterator[str]:
+        return (line[0] for line in re.finditer(r"(?m)^.{0,300}", view))
+
+    best = process.extractOne(key[:300], lines(), scorer=fuzz.ratio, processor=str.strip)
     assert best is not None
-    centre = best[2]
-    start = max(centre - min(wanted.index(key), 10) - 1, 0)
-    shown = enumerate(lines[start : start + min(len(wanted), 20) + 2], start + 1)
-    return " The nearest lines, quoted:\n" + "\n".join(f"{n}: {text[:300]!r}" for n, text in shown)
+    start = max(best[2] - min(wanted.index(key), 10) - 1, 0)
+    shown = islice(enumerate(lines(), 1), start, start + min(len(wanted), 20) + 2)
+    return " The nearest lines, quoted:\n" + "\n".join(f"{n}: {text!r}" for n, text in shown)

@@ -10,7 +10,7 @@ from mini_agent.errors import ToolError
 from mini_agent.redaction import Redactor
 from mini_agent.tools.base import Arguments, ValidatedTool
 from mini_agent.tools.boundary import Boundary
-from mini_agent.tools.disk import open_regular
+from mini_agent.tools.disk import open_regular, stamp_of
 
 _MAX_HASHED_BYTES = 4 * 1024 * 1024
 
@@ -61,7 +61,7 @@ def _version(file: BinaryIO) -> object:
     """Contents decide where that is cheap: clocks are coarse, and a touch is not a change."""
     status = os.fstat(file.fileno())
     if status.st_size > _MAX_HASHED_BYTES:
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return stamp_of(status)
     return hashlib.sha256(file.read()).digest()
 
 

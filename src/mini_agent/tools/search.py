@@ -28,6 +28,8 @@ MAX_SECONDS = 20
 _SHOWN_BYTES = 300
 # A line too long to hold is searched in windows, which overlap by this many characters.
 _OVERLAP = 4096
+# Bytes times the size of the pattern: about a second at worst, which signals have to wait for.
+_WORK_PER_WINDOW = 200_000_000
 _NARROW = "Narrow the search with path, glob or pattern to see the rest."
 
 
@@ -57,7 +59,8 @@ class Search(FileTool[SearchArguments]):
                 if room < 0 or len(lines) == MAX_RESULTS:  # guard: endless-search
                     return "\n".join([*lines, f"[Cut after {len(lines)} results. {_NARROW}]"])
                 lines.append(line)
-        return "\n".join(lines) or "No matches."
+        spans_lines = "\n" in arguments.pattern or "\\n" in arguments.pattern
+        return "\n".join(lines) or "No matches." + " A match cannot span lines." * spans_lines
 
     def _results(self, arguments: SearchArguments) -> Iterator[str]:
         """Yield each result, and an empty string after each bounded piece of work."""
@@ -68,20 +71,24 @@ class Search(FileTool[SearchArguments]):
             yield from self._hits(regex, base, start) if regex else [valid_text(base)]
             return
         selects = compile_glob(arguments.glob, base)
-        for path, entry in Walker(boundary).walk(base):
+        selected = 0
+        for path, entry, verdict in Walker(boundary).walk(base):
             yield ""
-            if entry.is_dir(follow_symlinks=False) or not selects(path):
+            if verdict != "kept" or entry.is_dir(follow_symlinks=False) or not selects(path):
                 continue
+            selected += 1
             if regex is None:
                 yield valid_text(path)
             elif entry.is_file(follow_symlinks=False):
                 with suppress(OSError, ToolError):
                     yield from self._hits(regex, path, entry.path)
+        if arguments.glob and not selected:
+            yield "No matches: the glob selects no file. Write several as *.{py,js}."
 
     def _hits(self, regex: Any, label: str, real: str) -> Iterator[str]:
         with open_regular(real) as file:
             reported = 0
-            for window in _windows(text_blocks(file)):
+            for window in _windows(text_blocks(file, _WORK_PER_WINDOW // regex.programsize)):
                 yield ""
                 for number, text in _matching_lines(regex, window):
                     if number > reported:

@@ -1,10 +1,11 @@
 """Files as the model sees them: Unicode, with `\\n` and no byte-order mark, however they are saved.
 
 A file is UTF-16 if its mark says so, and otherwise UTF-8 in which any other byte is shown as its
-Windows-1252 character. Nothing is guessed, and an edit writes such bytes back as they were.
+Windows-1252 character. An edit writes such bytes back as they were, or is refused.
 """
 
 import codecs
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -48,14 +49,15 @@ def _layout(head: bytes) -> tuple[bytes, str, str]:
     return mark, codec, "mini_agent.legacy" if codec == "utf-8" else "replace"
 
 
-def text_blocks(file: BinaryIO) -> Iterator[str]:
+def text_blocks(file: BinaryIO, max_bytes: int = BLOCK_BYTES) -> Iterator[str]:
     """The file's text in pieces of bounded size, which end anywhere."""
-    data = file.read(BLOCK_BYTES)
+    size = min(max_bytes, BLOCK_BYTES)
+    data = file.read(size)
     mark, codec, errors = _layout(data)
     decoder = codecs.getincrementaldecoder(codec)(errors)
     data, held = data[len(mark) :], ""
     while data:
-        following = file.read(BLOCK_BYTES)
+        following = file.read(size)
         text = held + decoder.decode(data, final=not following)
         held = "\r" if following and text.endswith("\r") else ""
         yield text.removesuffix(held).replace("\r\n", "\n") if "\r" in text else text
@@ -78,13 +80,15 @@ class TextFile:
             raise BinaryFileError("This file is marked as UTF-16, but is not valid.") from None
 
     def encode(self, exact: str) -> bytes:
-        return self._mark + exact.encode(self._codec, "surrogateescape")
+        return self._mark + exact.encode(self._codec, "surrogateescape").removeprefix(self._mark)
 
     def to_exact(self, text: str) -> str:
         """New text, spelled as this file spells its characters."""
         if text.isascii() or self._is_unicode:
             return text
-        if self._body.decode("utf-8", "ignore").isascii():
+        # In another script, only what the file already shows is sure to mean what it seems to.
+        is_known = self._is_western or all(c.isascii() or c in self.shown for c in set(text))
+        if is_known and self._body.decode("utf-8", "ignore").isascii():
             with suppress(UnicodeEncodeError):
                 data, _ = codecs.charmap_encode(text, "strict", _LEGACY_BYTES)
                 return data.decode("ascii", "surrogateescape")
@@ -92,6 +96,16 @@ class TextFile:
             "This file is in a legacy encoding, or a mixture, that cannot safely hold the new "
             "non-ASCII text. Nothing was changed. Use ASCII, or convert the file to UTF-8 first."
         )
+
+    def may_split_character(self, text: str) -> bool:
+        """In Shift-JIS, GBK and Big5, the second byte of a character can look like ASCII."""
+        first_bytes = "[\udc81-\udc9f]" if self._is_western else "[\udc81-\udcfe]"
+        return bool(re.search(f"{first_bytes}(?=[@-~]){re.escape(text)}", self.exact))
+
+    @cached_property
+    def _is_western(self) -> bool:
+        """Western text has its accents one or two at a time."""
+        return not re.search(rb"[\x80-\xff]{4}", self._body)
 
     @cached_property
     def _is_unicode(self) -> bool:

@@ -4,11 +4,12 @@ import os
 from contextlib import suppress
 
 from mini_agent.errors import ToolError
-from mini_agent.text import REDACTED
 from mini_agent.tools.base import ToolArguments
 from mini_agent.tools.disk import open_regular, write_bytes
 from mini_agent.tools.files import FileTool
 from mini_agent.tools.textfile import MAX_EDIT_BYTES, BinaryFileError, TextFile
+
+_KEPT = " It keeps its encoding and any CRLF line ends; to drop those, edit_file \\r\\n to \\n."
 
 
 class WriteArguments(ToolArguments):
@@ -28,31 +29,30 @@ class WriteFile(FileTool[WriteArguments]):
         if arguments.path.endswith("/"):
             raise ToolError(f"{arguments.path} names a folder, not a file.")
         exists = os.path.lexists(real)
-        data = self._over(real, arguments) if exists else arguments.content.encode()
-        write_bytes(real, data)
-        self.files.remember(real)
-        return f"{'Replaced' if exists else 'Created'} {arguments.path} ({len(data):,} bytes)."
-
-    def _over(self, real: str, arguments: WriteArguments) -> bytes:
-        """The bytes to put in place of an existing file."""
-        content = arguments.content
-        if self.files.is_stale(real):  # guard: stale-write
+        if exists and self.files.is_stale(real):  # guard: stale-write
             raise ToolError(
                 f"{arguments.path} has changed on disk since you read it. Read it again first."
             )
-        with open_regular(real) as file, suppress(BinaryFileError):
-            if os.fstat(file.fileno()).st_size > MAX_EDIT_BYTES:
-                return content.encode()
-            old = TextFile(file.read())
-            loses_secret = REDACTED in content and self.files.redact.finds(old.shown)
-            if loses_secret:  # guard: placeholder-written
-                raise ToolError(
-                    f"{arguments.path} holds a secret that you see as {REDACTED}, and this would "
-                    "overwrite it. Use edit_file, and leave that text out of the edit."
-                )
-            # Reading hid the encoding and the line ends, so writing has to put them back.
-            if self.files.has_seen(real):  # guard: foreign-encoding
-                if "\r" not in content and 2 * old.shown.count("\r\n") > old.shown.count("\n"):
-                    content = content.replace("\n", "\r\n")
-                return old.encode(old.to_exact(content))
-        return content.encode()
+        old = _text_at(real) if exists else None
+        self.files.redact.check_placeholders(old.shown if old else "", arguments.content)
+        plain = data = arguments.content.encode()
+        # Reading hid the encoding and the line ends, so writing has to put them back.
+        if old and self.files.has_seen(real):  # guard: foreign-encoding
+            data = _saved_like(old, arguments.content)
+        write_bytes(real, data)
+        self.files.remember(real)
+        report = f"{'Replaced' if exists else 'Created'} {arguments.path} ({len(data):,} bytes)."
+        return report + _KEPT * (data != plain)
+
+
+def _text_at(real: str) -> TextFile | None:
+    with open_regular(real) as file, suppress(BinaryFileError):
+        if os.fstat(file.fileno()).st_size <= MAX_EDIT_BYTES:
+            return TextFile(file.read())
+    return None
+
+
+def _saved_like(old: TextFile, content: str) -> bytes:
+    if "\r" not in content and 2 * old.shown.count("\r\n") > old.shown.count("\n"):
+        content = content.replace("\n", "\r\n")
+    return old.encode(old.to_exact(content))
