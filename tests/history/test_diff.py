@@ -67,3 +67,15 @@ def test_past_the_work_limit_a_file_is_replaced_whole(monkeypatch):
 def test_any_name_survives_the_record(raw):
     name = os.fsdecode(raw)
     assert decode_name(encode_name(name).encode().decode()) == name
+
+
+async def test_an_edit_that_was_reverted_and_made_again_shows_once(history, workspace):
+    for _ in range(2):
+        lay_out(workspace, {"a": "1\n2\n"})
+        await history.run(edit("a", "1\n", "1\nnew\n"))
+    assert history.diff().patch.endswith(b" 1\n+new\n 2\n")
+
+
+def test_an_insertion_beside_someone_elses_line_is_not_carried_over():
+    one, two, new = [b"1\n"], [b"2\n"], [b"new\n"]
+    assert linediff.carry_over(one + two, one + new + two, one + new + two) is None

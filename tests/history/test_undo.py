@@ -3,12 +3,12 @@ import os
 import random
 import shutil
 import stat
+import time
 
 import pytest
 
 from mini_agent import MiniAgentError, load_session
-from mini_agent.history import Store, scanner
-from mini_agent.history import undo as undo_module
+from mini_agent.history import Store, restore, scanner
 from tests.history.conftest import History
 from tests.support.files import commit_all, git, lay_out, tree
 from tests.support.server import bash, edit, read, write
@@ -133,6 +133,39 @@ class TestIgnoredFiles:
         await history.undo()
         assert tree(workspace) == before
 
+    async def test_a_run_cannot_hide_its_changes_by_ignoring_them(self, history, workspace):
+        lay_out(workspace, {"src/a": "kept"})
+        before = tree(workspace)
+        await history.run(write(".gitignore", "src/"), bash("rm -r src"))
+        await history.undo()
+        assert tree(workspace) == before
+
+    @pytest.mark.threat("uncovered-change")
+    async def test_what_was_moved_out_of_hiding_is_not_removed(self, history, workspace):
+        lay_out(
+            workspace,
+            {".gitignore": "*.db\nvenv", "a.db": "only copy", "venv/b": "only copy", "c.db": ""},
+        )
+        time.sleep(0.02)
+        await history.run(bash("mv a.db a.bak; mv venv old; rm c.db; touch new"))
+        undone = await history.undo()
+        assert undone.not_covered == ["a.bak (moved from 'a.db')", "old (moved from 'venv')"]
+        assert set(tree(workspace)) == {".gitignore", "a.bak", "old", "old/b"}
+
+    async def test_a_cache_that_the_run_made_goes_with_it(self, history, workspace):
+        await history.run(bash("mkdir c; cd c; echo '*' >.gitignore; touch CACHEDIR.TAG data"))
+        assert ((await history.undo()).left_alone, tree(workspace)) == ([], {})
+
+
+async def test_a_file_in_a_read_only_folder_is_restored(history, workspace):
+    lay_out(workspace, {"d/f": "old"})
+    (workspace / "d").chmod(0o555)
+    before = tree(workspace)
+    await history.run(bash("echo new >d/f"))
+    await history.undo()
+    assert tree(workspace) == before
+    (workspace / "d").chmod(0o755)
+
 
 @pytest.mark.threat("undo-conflict")
 class TestConflicts:
@@ -173,14 +206,14 @@ async def test_an_interrupted_undo_can_be_repeated(history, workspace, monkeypat
     await history.run(
         bash("rm -r file folder; mkdir file; touch file/y folder; ln -sf x plain; chmod 500 file")
     )
-    countdown, real = iter(range(fail_at, -99, -1)), undo_module.lies_beyond_link
+    countdown, real = iter(range(fail_at, -99, -1)), restore.lies_beyond_link
 
     def fail_once(*place):
         if next(countdown) == 0:
             raise OSError("interrupted")
         return real(*place)
 
-    monkeypatch.setattr(undo_module, "lies_beyond_link", fail_once)
+    monkeypatch.setattr(restore, "lies_beyond_link", fail_once)
     with pytest.raises(OSError, match="interrupted"):
         await history.undo()
     await history.undo()

@@ -97,8 +97,11 @@ def compare(before: Mapping[str, Entry], after: Mapping[str, Entry]) -> list[Cha
         return []
     paths = [path for path, entry in after.items() if before.get(path) != entry]
     paths += before.keys() - after.keys()
-    changes = [Change(path, before.get(path), after.get(path)) for path in sorted(paths)]
-    # What lies in a folder that could not be listed has neither appeared nor gone.
+    return without_unseen([Change(p, before.get(p), after.get(p)) for p in sorted(paths)])
+
+
+def without_unseen(changes: list[Change]) -> list[Change]:
+    """What lies in a folder that was not covered has neither appeared nor gone."""
     unseen = {change.path for change in changes if why_uncovered([change])}
     if unseen:  # guard: uncovered-change
         return [change for change in changes if unseen.isdisjoint(parents(change.path))]
@@ -170,3 +173,7 @@ def reading(note: Note) -> Iterator[None]:
         raise HistoryError(
             f"line {note.line} of the session is not a valid {note.kind} record: {error}"
         ) from None
+
+
+def is_folder(entry: Entry | None) -> bool:
+    return entry is not None and entry.kind == "folder"

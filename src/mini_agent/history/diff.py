@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 import os
 import re
 import zlib
@@ -33,16 +34,24 @@ class _Side(NamedTuple):
     data: bytes
 
 
-def session_diff(notes: Iterable[Note], blobs: Blobs, *, utf8_only: bool = False) -> Diff:
-    """Runs that were undone are left out. With `utf8_only`, other text is treated as binary."""
+def session_diff(
+    notes: Iterable[Note], blobs: Blobs, *, prefix: str = "", utf8_only: bool = False
+) -> Diff:
+    """Runs that were undone are left out. With `utf8_only`, other text is treated as binary.
+
+    git takes a patch's paths from the top of the repository: see `Boundary.prefix_in_repository`.
+    """
     runs = [run for run in read_runs(notes) if not run.is_undone]
-    diff = diff_changes((change for run in runs for change in run.changes), blobs, utf8_only)
+    changes = (change for run in runs for change in run.changes)
+    diff = diff_changes(changes, blobs, prefix=prefix, utf8_only=utf8_only)
     diff.not_covered.extend(dict.fromkeys(gap for run in runs for gap in run.gaps))
     return diff
 
 
-def diff_changes(changes: Iterable[Change], blobs: Blobs, utf8_only: bool = False) -> Diff:
-    pieces: list[bytes] = []
+def diff_changes(
+    changes: Iterable[Change], blobs: Blobs, *, prefix: str = "", utf8_only: bool = False
+) -> Diff:
+    patch = io.BytesIO()
     paths, not_covered, mixed = [], [], []
     for path, steps in net_changes(changes).items():
         if reason := why_uncovered(steps):
@@ -50,17 +59,18 @@ def diff_changes(changes: Iterable[Change], blobs: Blobs, utf8_only: bool = Fals
             continue
         old, new = _side(steps[0].before, blobs), _side(steps[0].after, blobs)
         for step in steps[1:]:
-            latest = _side(step.after, blobs)
-            carried = _carry(_side(step.before, blobs), latest, new)
+            start, latest = _side(step.before, blobs), _side(step.after, blobs)
+            # If the person put the file back, the earlier steps are gone.
+            carried = latest if start == old else _carry(start, latest, new)
             new = carried or latest
-            mixed += [path] * (carried is None)
+            mixed += [path] * (carried is None and latest is not None and path not in mixed)
         if old != new:
             paths.append(path)
             # git has no single patch for a file that becomes a link, or the other way round.
             retyped = old and new and (old.mode == _LINK) != (new.mode == _LINK)
             for sides in [(old, None), (None, new)] if retyped else [(old, new)]:
-                pieces += _file_patch(os.fsencode(path), *sides, utf8_only)
-    return Diff(b"".join(pieces), paths, not_covered, mixed)
+                patch.writelines(_file_patch(os.fsencode(prefix + path), *sides, utf8_only))
+    return Diff(patch.getvalue(), paths, not_covered, mixed)
 
 
 def _side(entry: Entry | None, blobs: Blobs) -> _Side | None:
@@ -95,7 +105,8 @@ def _file_patch(
         return
     if any(_is_binary(data, utf8_only) for data in (before, after)):
         yield b"index %s..%s\nGIT binary patch\n" % (_git_id(old), _git_id(new))
-        yield from (*_literal(after), *_literal(before))
+        yield from _literal(after)
+        yield from _literal(before)
         return
     tab = b"\t" * (b" " in path)
     yield b"--- %s\n" % (old_name + tab if old else b"/dev/null")

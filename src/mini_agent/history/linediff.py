@@ -42,9 +42,12 @@ def carry_over(old: Lines, new: Lines, onto: Lines) -> list[bytes] | None:
     for tag, i, j, k, m in _Matcher(old, new).get_opcodes():
         if tag != "equal":
             place = bisect_right(shared, i, key=lambda block: block[0]) - 1
-            if place < 0 or j > shared[place][1]:
+            start, stop, shift = shared[place] if place >= 0 else (0, -1, 0)
+            # An insertion has no lines of its own, so those on both sides must be shared.
+            follows_other = i == start and (i > 0 or shift > 0)
+            precedes_other = j == stop and (j < len(old) or j + shift < len(onto))
+            if j > stop or (i == j and (follows_other or precedes_other)):
                 return None
-            shift = shared[place][2]
             result += [*onto[done : i + shift], *new[k:m]]
             done = j + shift
     return [*result, *onto[done:]]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from mini_agent.history.changes import Change, read_changes
 from mini_agent.session import NOT_RUN, OUTCOME_UNKNOWN
 from mini_agent.session_format import Note, Record
+from mini_agent.tools.boundary import REFUSED
 from mini_agent.types import AssistantMessage, ToolCall, ToolMessage, UserMessage
 
 
@@ -21,8 +22,11 @@ class Step:
 
     @property
     def was_completed(self) -> bool:
+        """False if a policy, the boundary or a signal stopped it."""
         cut_short = (NOT_RUN.content, OUTCOME_UNKNOWN.content)
-        return not self.was_denied and bool(self.result and self.result.content not in cut_short)
+        if self.was_denied or self.result is None or self.result.content in cut_short:
+            return False
+        return not (self.result.is_error and self.result.content.startswith(REFUSED))
 
 
 @dataclass
@@ -33,25 +37,33 @@ class Scene:
     replies: list[AssistantMessage] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     was_checked: bool = False
+    has_new_tools: bool = False
+    follows_undo: bool = False
 
 
 def read_scenes(records: Iterable[Record]) -> list[Scene]:
     scenes: list[Scene] = []
     steps: dict[str, Step] = {}
+    has_new_tools, follows_undo = True, False
     for record in records:
         if isinstance(record, UserMessage):
-            scenes.append(Scene(record))
+            scenes.append(Scene(record, has_new_tools=has_new_tools, follows_undo=follows_undo))
+            has_new_tools = False
         elif isinstance(record, AssistantMessage):
             steps = {call.id: Step(call) for call in record.tool_calls}
             scenes[-1].replies.append(record)
             scenes[-1].steps += steps.values()
         elif isinstance(record, ToolMessage):
             steps[record.tool_call_id].result = record
+        elif record.kind == "run_start":
+            has_new_tools = not record.data.get("same_tools")
+        elif record.kind == "undo_end":
+            follows_undo = True
         elif record.kind == "check" and scenes:
             scenes[-1].was_checked = True
         elif step := steps.get(str(record.data.get("call_id"))):
             _annotate(step, record)
-    return [scene for scene in scenes if scene.replies]
+    return scenes
 
 
 def _annotate(step: Step, note: Note) -> None:

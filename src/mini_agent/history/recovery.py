@@ -7,9 +7,11 @@ from contextlib import suppress
 from mini_agent.errors import HistoryError
 from mini_agent.history.changes import (
     Change,
+    Entry,
     compare,
     encode_changes,
     encode_name,
+    parents,
     read_digest,
     read_entry,
     read_path,
@@ -36,10 +38,15 @@ async def recover(session: MemorySession, scanner: Scanner, store: Store) -> Non
     gap = ""
     try:
         deadline = _time_of_death(session, watch, scanner, store) + _SLACK_SECONDS
-        for change in await _differences(watch, scanner, store):
-            if _changed_at(scanner.root, change) > deadline:  # guard: killed-mid-change
-                later.append(encode_name(change.path))
-                continue
+        found = await _differences(watch, scanner, store)
+        new_paths = {change.path for change in found if change.before is None}
+        for change in found:
+            if _changed_at(scanner.root, change, new_paths) > deadline:  # guard: killed-mid-change
+                if change.before is None:
+                    later.append(encode_name(change.path))
+                    continue
+                # The call may have changed it first, and nothing can tell.
+                change = change._replace(after=Entry("uncovered", 0, "changed after the kill"))
             changes.append(change)
     except HistoryError as error:
         gap = f"the agent was killed during a call, and its changes are not known: {error}"
@@ -76,9 +83,12 @@ async def _differences(watch: Note, scanner: Scanner, store: Store) -> list[Chan
     )
 
 
-def _changed_at(root: str, change: Change) -> float:
-    """When the change was made, or 0 if that cannot be told. Undoing those loses nothing."""
-    if change.after is not None and change.after.kind != "folder":
-        with suppress(OSError):
-            return os.lstat(os.path.join(root, change.path)).st_ctime
+def _changed_at(root: str, change: Change, new_paths: set[str]) -> float:
+    """When the change was made; 0 for a removal, which has no time and is safe to undo."""
+    if change.after is None:
+        return 0
+    # Moving a folder here leaves the times of what is in it as they were.
+    paths = [change.path, *new_paths.intersection(parents(change.path))]
+    with suppress(OSError):
+        return max(os.lstat(os.path.join(root, path)).st_ctime for path in paths)
     return 0

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequen
 from dataclasses import dataclass, field
 
 from mini_agent.agent import run_agent
-from mini_agent.approval import deny_bash_by_default
+from mini_agent.approval import ask_policy, deny_bash_by_default
 from mini_agent.errors import HistoryError
 from mini_agent.history.changes import Entry, why_uncovered
 from mini_agent.history.recording import Step, read_scenes
@@ -59,17 +59,20 @@ async def replay(
 ) -> Replayed:
     """Play `records` into the tracker's current run. A difference sets `signal`.
 
-    `tools` is called for each recorded task, as it was the first time. `check` is awaited
+    `tools` is called wherever the record had new ones. `check` is awaited
     wherever the record has one, since a check can change files too.
     """
     scenes = read_scenes(records)
-    if not scenes:
+    if not any(scene.replies for scene in scenes):
         raise HistoryError("the session holds no model turn to replay")
     player = _Player(tracker, before_tool_call, signal or asyncio.Event(), on_event)
     current: Sequence[Tool] = ()
     for scene in scenes:
-        if not current or not scene.user.from_host:
+        if scene.has_new_tools or not current:
             current = tracker.track(tools())
+        if not scene.replies:
+            continue
+        player.outcome.ends_with_check = scene.was_checked
         player.replies += scene.replies
         player.steps += scene.steps
         await run_agent(
@@ -82,13 +85,16 @@ async def replay(
             session=session or tracker.session,
             on_event=player.watch,
         )
+        if player.outcome.difference and scene.follows_undo:
+            player.outcome.remarks.append(
+                "this run was recorded after an undo, which is not replayed"
+            )
         if player.signal.is_set():
             break
         if scene.was_checked and check:
             await check()
         elif scene.was_checked:
             player.outcome.remarks.append("a recorded check was not run; --check names one to run")
-    player.outcome.ends_with_check = scenes[-1].was_checked
     return player.outcome
 
 
@@ -105,6 +111,7 @@ class _Player:
         self._tracker = tracker
         self._policy = policy
         self._emit = emit
+        self._is_denied = False
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[ModelEvent]:
         reply = self.replies.popleft()
@@ -116,8 +123,10 @@ class _Player:
 
     async def approve(self, call: ToolCall) -> Approval:
         if not self.steps[0].was_completed:  # guard: replay-permission
-            return Approval(False, "it was denied or cut short when it was recorded")
-        return await self._policy(call)
+            return Approval(False, "it was denied, refused or cut short when it was recorded")
+        approval = await ask_policy(self._policy, call)
+        self._is_denied = not approval.allowed
+        return approval
 
     def watch(self, event: AgentEvent) -> None:
         self._emit(event)
@@ -135,6 +144,8 @@ class _Player:
             if step.changes or (step.was_watched and step.changes is None):
                 return "was interrupted while it could change files, so it cannot be repeated"
             return ""
+        if self._is_denied:  # guard: replay-differs
+            return "ran when it was recorded, and is denied now"
         if result.is_error != step.result.is_error:
             then, now = ("failed", "succeeded") if step.result.is_error else ("succeeded", "failed")
             return f"{then} when it was recorded, and {now} now:\n{result.content[-1000:]}"
@@ -153,6 +164,10 @@ class _Player:
                 then, now = _describe(change.after), _describe(self._tracker.scanner.path(path))
                 if then != now:
                     return f"left {path} different: recorded {then}, now {now}"
+                if path in made and _describe(made[path].before) != _describe(change.before):
+                    self.outcome.remarks.append(
+                        f"{label} overwrote another {path} than it did then"
+                    )
             elif not change.is_folder_only:
                 return f"changed {path}, which it did not when it was recorded"
         return ""

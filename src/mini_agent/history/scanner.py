@@ -14,7 +14,7 @@ from mini_agent.errors import HistoryError, ToolError
 from mini_agent.history.blobs import Blobs
 from mini_agent.history.changes import Entry, parents
 from mini_agent.tools.boundary import Boundary
-from mini_agent.tools.disk import is_settled, open_regular
+from mini_agent.tools.disk import is_settled, open_regular, stamp_of
 from mini_agent.tools.walk import Rules, Walker
 
 MAX_FILE_BYTES = 32 * 1024 * 1024
@@ -37,20 +37,28 @@ class Scanner:
         self._walker = Walker(boundary)
         self._known: dict[str, tuple[tuple[int, int, int, int], Entry]] = {}
         self._pacer = Pacer()
+        self.unkept: dict[int, str] = {}
+        """By inode, the paths that the last `tree` saw but did not keep."""
 
     async def tree(self, rules: Rules, also: Iterable[str] = ()) -> Snapshot:
         """All that `rules` do not ignore, and the paths in `also` even if they do."""
         snapshot: Snapshot = {}
         unknown: list[str] = []
-        size = 0
-        for path, found in self._walker.walk(rules=rules):
+        others, size = set(also), 0
+        self.unkept = {}
+        for path, found, verdict in self._walker.walk(rules=rules):
+            if verdict != "kept":
+                self.unkept[found.inode()] = path
+                others.update([path] * (verdict == "hidden" and not found.is_dir()))
+                await self._pacer.breathe()
+                continue
             try:
                 status = found.stat(follow_symlinks=False)
             except OSError:
                 unknown.append(path)
                 continue
             known = self._known.get(path)
-            if known and known[0] == _stamp(status):
+            if known and known[0] == stamp_of(status):
                 snapshot[path] = known[1]
                 continue
             unknown.append(path)
@@ -67,8 +75,7 @@ class Scanner:
             await self._pacer.breathe()
             if entry := self._entry(path, MAX_FILE_BYTES):
                 snapshot[path] = entry
-        hidden = [path for path, found in self._walker.hidden if not found.is_dir()]
-        snapshot |= await self.paths({*also, *hidden} - snapshot.keys(), MAX_FILE_BYTES)
+        snapshot |= await self.paths(others - snapshot.keys(), MAX_FILE_BYTES)
         for path in self._walker.unreadable:
             if not path:
                 raise UntrackableError(
@@ -97,13 +104,17 @@ class Scanner:
             return None
         try:
             status = os.lstat(full)
-            entry = self._read(full, status, max_bytes)
+            stamp, entry = self._known.get(path, (None, None))
+            if entry is None or stamp != stamp_of(status):
+                entry = self._read(full, status, max_bytes)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ToolError):
             return Entry("uncovered", 0, "unreadable")
-        if entry.kind != "uncovered" and is_settled(status, now):
-            self._known[path] = (_stamp(status), entry)
+        if entry.kind == "uncovered":
+            self.unkept[status.st_ino] = path
+        elif is_settled(status, now):
+            self._known[path] = (stamp_of(status), entry)
         return entry
 
     def _read(self, full: str, status: os.stat_result, max_bytes: float) -> Entry:
@@ -126,7 +137,3 @@ class Scanner:
 
 def lies_beyond_link(root: str, path: str) -> bool:
     return any(os.path.islink(f"{root}/{parent}") for parent in parents(path))
-
-
-def _stamp(status: os.stat_result) -> tuple[int, int, int, int]:
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -23,6 +23,7 @@ from mini_agent.history.blobs import Blobs
 from mini_agent.session import try_lock
 from mini_agent.tools.disk import open_regular
 
+_HEADER_BYTES = 100
 _PEEK_BYTES = 256 * 1024
 _DIGEST = re.compile(rb'"([0-9a-f]{64})"')
 _BASELINE = re.compile(rb'"baseline": ?"([0-9a-f]{64})"')
@@ -52,11 +53,17 @@ class Store:
 
     def private_folder(self, *names: str) -> Path:
         """Create a folder in the store, and those above it, for this user alone."""
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        for depth in range(len(names) + 1):
-            folder = self.folder.joinpath(*names[:depth])
-            folder.mkdir(exist_ok=True)
-            folder.chmod(0o700)  # guard: readable-store
+        try:
+            self.folder.parent.mkdir(parents=True, exist_ok=True)
+            for depth in range(len(names) + 1):
+                folder = self.folder.joinpath(*names[:depth])
+                folder.mkdir(exist_ok=True)
+                folder.chmod(0o700)  # guard: readable-store
+        except OSError as error:
+            raise HistoryError(
+                f"cannot use the store {self.folder}: {error.strerror}. XDG_STATE_HOME moves it, "
+                "and --no-session does without it"
+            ) from error
         return folder
 
     def new_session(self, workspace: str) -> Path:
@@ -72,13 +79,13 @@ class Store:
                 (folder / f"{_key(str(real))}.jsonl").symlink_to(real)
 
     def sessions(self, workspace: str) -> list[Path]:
-        """This workspace's sessions, the one last written to first."""
-        found = (self.folder / "sessions" / _key(workspace)).glob("*.jsonl")
-        times: dict[Path, int] = {}
-        for path in found:
+        """This workspace's sessions, the one last written to first, and empty ones last."""
+        ranks: dict[Path, tuple[bool, int]] = {}
+        for path in (self.folder / "sessions" / _key(workspace)).glob("*.jsonl"):
             with suppress(OSError):
-                times[path.resolve()] = path.stat().st_mtime_ns
-        return sorted(times, key=lambda path: (times[path], path), reverse=True)
+                status = path.stat()
+                ranks[path.resolve()] = status.st_size > _HEADER_BYTES, status.st_mtime_ns
+        return sorted(ranks, key=lambda path: (ranks[path], path), reverse=True)
 
     def latest(self, workspace: str) -> Path:
         if sessions := self.sessions(workspace):
@@ -110,7 +117,7 @@ class Store:
         """
         size, removed, cutoff = self.size(), 0, time.time() - days * 86_400
         for path in self.folder.glob("sessions/*/*.jsonl"):
-            if not path.exists():
+            if not path.is_file():
                 path.unlink(missing_ok=True)
             elif not path.is_symlink() and path.stat().st_mtime < cutoff:
                 with path.open("rb") as file:

@@ -18,17 +18,19 @@ from typing import Self
 from mini_agent.errors import ToolError
 from mini_agent.history.changes import (
     Change,
+    Entry,
     compare,
     encode_changes,
     encode_entry,
     encode_name,
     net_changes,
     parents,
+    without_unseen,
 )
 from mini_agent.history.recovery import HEARTBEAT_SECONDS, recover
 from mini_agent.history.scanner import Scanner, Snapshot, UntrackableError
 from mini_agent.history.store import Store
-from mini_agent.session import FileSession, MemorySession
+from mini_agent.session import FileSession, MemorySession, close_calls
 from mini_agent.text import valid_text
 from mini_agent.tools.boundary import Boundary
 from mini_agent.tools.disk import staging_path
@@ -63,13 +65,12 @@ class ChangeTracker:
         self.calls: list[FilesChanged] = []
         self._stack = ExitStack()
         self._touched: set[str] = set()
+        self._last_tree: Snapshot = {}
         self._baseline: tuple[str, Snapshot, Rules] | None = None
         self._gap = ""
 
     def __enter__(self) -> Self:
         self._alive = self.store.private_folder("alive")
-        if isinstance(self.session, FileSession):
-            self.store.adopt(self.boundary.root, self.session.path)
         self._stack.enter_context(self.store.locked())
         return self
 
@@ -79,7 +80,10 @@ class ChangeTracker:
     async def start_run(self, task: str, **facts: object) -> None:
         """Open a run, which is what one undo takes back. `facts` are for the audit."""
         await recover(self.session, self.scanner, self.store)  # guard: killed-mid-change
-        self.calls, self._touched, self._gap = [], set(), ""
+        close_calls(self.session, first_may_have_run=True)
+        if isinstance(self.session, FileSession):
+            self.store.adopt(self.boundary.root, self.session.path)
+        self.calls, self._touched, self._last_tree, self._gap = [], set(), {}, ""
         workspace = encode_name(self.boundary.root)
         self.session.note("run_start", task=task[:200], workspace=workspace, **facts)
 
@@ -108,6 +112,8 @@ class ChangeTracker:
 
     @asynccontextmanager
     async def watching(self, call_id: str, paths: list[str] | None) -> AsyncIterator[None]:
+        if any(os.path.basename(path) == ".gitignore" for path in paths or ()):
+            await self._look(None, {})
         rules: Rules = {}
         before = await self._look(paths, rules)
         if before is None:
@@ -116,6 +122,7 @@ class ChangeTracker:
             return
         alive = self._alive / os.urandom(32).hex()
         alive.touch(0o600)
+        started = alive.stat().st_mtime_ns  # by the clock that files get their times from
         self.session.note(
             "watch", call_id=call_id, alive=alive.name, **self._describe(before, paths, rules)
         )
@@ -125,7 +132,7 @@ class ChangeTracker:
         finally:
             heartbeat.cancel()
             # The signal may come now, and what the call did has to be recorded all the same.
-            closing = asyncio.create_task(self._close(call_id, before, paths, rules))
+            closing = asyncio.create_task(self._close(call_id, before, paths, rules, started))
             try:
                 await asyncio.shield(closing)
             finally:
@@ -133,23 +140,41 @@ class ChangeTracker:
             alive.unlink()
 
     async def _close(
-        self, call_id: str, before: Snapshot, paths: list[str] | None, rules: Rules
+        self, call_id: str, before: Snapshot, paths: list[str] | None, rules: Rules, started: int
     ) -> None:
+        unkept = dict(self.scanner.unkept)
         after = await self._look(paths, rules)
         if after is None:
             self._record(FilesChanged(call_id, [], self._gap))
-        else:
-            self._record(FilesChanged(call_id, compare(before, after)))
+            return
+        changes = compare(before, after)
+        if unkept and paths is None:  # guard: uncovered-change
+            changes = without_unseen([self._unless_moved(c, unkept, started) for c in changes])
+        self._record(FilesChanged(call_id, changes))
+
+    def _unless_moved(self, change: Change, unkept: dict[int, str], started: int) -> Change:
+        """What was moved here from an ignored path looks new, and undo would remove it."""
+        with suppress(OSError):
+            status = os.lstat(os.path.join(self.boundary.root, change.path))
+            source = unkept.get(status.st_ino, change.path)
+            # A new file can get a removed one's inode, but not its age.
+            if source != change.path and status.st_mtime_ns < started:
+                return change._replace(before=Entry("uncovered", 0, f"moved from {source!r}"))
+        return change
 
     async def _look(self, paths: list[str] | None, rules: Rules) -> Snapshot | None:
         if paths is not None:
             return await self.scanner.paths(paths)
+        if self._gap:
+            return None
+        # What the run has seen or changed stays in view, even if it then edits a .gitignore.
+        in_view = self._touched.union(self._last_tree)
         try:
-            # What the run has changed stays in view even if it is ignored, or undo would balk.
-            return None if self._gap else await self.scanner.tree(rules, self._touched)
+            self._last_tree = await self.scanner.tree(rules, in_view)
         except UntrackableError as error:
             self._gap = str(error)
             return None
+        return self._last_tree
 
     def _describe(
         self, before: Snapshot, paths: list[str] | None, rules: Rules

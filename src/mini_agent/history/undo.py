@@ -1,22 +1,14 @@
-"""Taking back a run.
+"""Taking back a run. Everything is checked before anything is changed."""
 
-Everything is checked before anything is changed. Each step then replaces one path atomically,
-and a path that is already as it was is skipped, so an interrupted undo can simply be repeated.
-"""
-
-import errno
 import io
 import os
-import shutil
-import stat
 from dataclasses import dataclass
 
 from mini_agent.errors import HistoryError, ToolError
-from mini_agent.history.blobs import Blobs
 from mini_agent.history.changes import (
     Change,
-    Entry,
     Run,
+    is_folder,
     net_changes,
     parents,
     read_runs,
@@ -24,11 +16,11 @@ from mini_agent.history.changes import (
 )
 from mini_agent.history.diff import diff_changes
 from mini_agent.history.recovery import recover
-from mini_agent.history.scanner import Snapshot, lies_beyond_link
+from mini_agent.history.restore import restore
+from mini_agent.history.scanner import Snapshot
 from mini_agent.history.tracker import ChangeTracker
 from mini_agent.session import close_calls
 from mini_agent.text import valid_text
-from mini_agent.tools.disk import replacing, staged
 from mini_agent.types import UserMessage
 
 _MAX_NAMED = 50
@@ -71,11 +63,11 @@ async def undo_last_run(tracker: ChangeTracker) -> Undone:
             + _some(sorted(set(conflicts)))
         )
     # Building the patch also proves that every kept content is whole.
-    diff = diff_changes(changes, blobs)
+    diff = diff_changes(changes, blobs, prefix=tracker.boundary.prefix_in_repository)
     patch = blobs.put(io.BytesIO(diff.patch)) if diff.patch else None
 
     session.note("undo_start", run=run.number, patch=patch)
-    kept_folders = _restore(changes, now, root, blobs)
+    kept_folders = restore(changes, now, tracker.boundary, blobs)
     paths = [change.path for change in changes if not change.is_folder_only]
     close_calls(session, first_may_have_run=True)
     notice = (
@@ -90,14 +82,17 @@ async def undo_last_run(tracker: ChangeTracker) -> Undone:
         patch and blobs.path(patch),
         [f"{path} ({why})" for path, why in uncovered.items()] + run.gaps,
         [f"{path}/ (it holds files that the run's record does not)" for path in kept_folders]
-        + [f"{path} (it changed after the agent was killed)" for path in run.changed_after_kill],
+        + [f"{path} (it appeared after the agent was killed)" for path in run.changed_after_kill],
     )
 
 
 def _last_run(tracker: ChangeTracker) -> Run:
     runs = [run for run in read_runs(tracker.session.notes) if not run.is_undone]
     if not runs:
-        raise HistoryError("nothing to undo: the session has no tracked run left")
+        raise HistoryError(
+            "nothing to undo: the session has no tracked run left. --sessions lists earlier "
+            "sessions, and --undo --session FILE undoes one"
+        )
     return runs[-1]
 
 
@@ -116,84 +111,22 @@ def _conflicts(changes: list[Change], now: Snapshot, root: str, *, is_resumed: b
     for path, before, after in changes:
         current = now.get(path)
         # An interrupted undo leaves gaps where a kind changes, and folders opened for writing.
-        was_underway = is_resumed and _is_folder(before) | _is_folder(after)
+        was_underway = is_resumed and is_folder(before) | is_folder(after)
         if current not in (before, after) and not (
-            was_underway and (not current or _is_folder(current))
+            was_underway and (not current or is_folder(current))
         ):
             conflicts.append(path)
         if before is None:
             continue
         for parent in parents(path):
             eventual = wanted.get(parent, now.get(parent))
-            if eventual and not _is_folder(eventual):
+            if eventual and not is_folder(eventual):
                 conflicts.append(parent)
-        if _is_folder(current) and not _is_folder(before):
+        if is_folder(current) and not is_folder(before):
             for folder, folders, files in os.walk(os.path.join(root, path)):
                 inside = (os.path.relpath(f"{folder}/{name}", root) for name in folders + files)
                 conflicts += [name for name in inside if name not in wanted]
     return conflicts
-
-
-def _restore(changes: list[Change], now: Snapshot, root: str, blobs: Blobs) -> list[str]:
-    """Return the folders that the run made but that are not empty."""
-    pending = [(_Place(root, path), before, now.get(path)) for path, before, _ in changes]
-    kept_folders = []
-    for place, _, current in pending:
-        if current and _is_folder(current):
-            os.chmod(place, current.mode | stat.S_IRWXU)
-    for place, before, current in reversed(pending):
-        if _is_folder(current) and not _is_folder(before):
-            if not _remove_folder(place):
-                kept_folders.append(place.path)
-        elif current and not _is_folder(current) and (before is None or _is_folder(before)):
-            os.unlink(place)
-    for place, before, current in pending:
-        if before and before != current:
-            _create(os.fspath(place), before, blobs)
-    for place, before, current in reversed(pending):
-        final = current if place.path in kept_folders else before
-        if final and _is_folder(final):
-            os.chmod(place, final.mode)
-    return kept_folders
-
-
-@dataclass(frozen=True)
-class _Place:
-    """A path that is checked again at each use, since undo itself creates links."""
-
-    root: str
-    path: str
-
-    def __fspath__(self) -> str:
-        if lies_beyond_link(self.root, self.path):
-            raise HistoryError(f"undo stopped: {self.path} now lies beyond a link")
-        return os.path.join(self.root, self.path)
-
-
-def _remove_folder(place: _Place) -> bool:
-    try:
-        os.rmdir(place)
-    except OSError as error:
-        if error.errno != errno.ENOTEMPTY:
-            raise
-        return False
-    return True
-
-
-def _create(full: str, entry: Entry, blobs: Blobs) -> None:
-    os.makedirs(full if entry.kind == "folder" else os.path.dirname(full), exist_ok=True)
-    if entry.kind == "link":
-        with staged(full) as staging:
-            os.symlink(entry.content, staging)
-    elif entry.kind == "file":
-        mode = entry.mode
-        mode &= ~(stat.S_ISUID | stat.S_ISGID)  # guard: forged-session
-        with blobs.open(entry.content) as source, replacing(full, mode) as file:
-            shutil.copyfileobj(source, file)
-
-
-def _is_folder(entry: Entry | None) -> bool:
-    return entry is not None and entry.kind == "folder"
 
 
 def _some(paths: list[str]) -> str:
