@@ -142,14 +142,16 @@ def replaying(bench, scale):
 
 
 def chat(bench, scale):
-    section = f"## Part\n\n{'Some **bold** words and `code`. ' * 12}\n\n- one\n- two\n\n```python\n{source_text(560)}```\n\n"
+    section = f"## Part\n\n{'Some **bold** words and `code`. ' * 12}\n\n- one\n- two\n\n"
+    section += f"```python\n{source_text(560)}```\n\n"
     reply = section * (50 * scale) + "The end."
 
     def render():
-        stream, console = MarkdownStream(), Console(file=io.StringIO(), force_terminal=True)
+        console = Console(file=io.StringIO(), force_terminal=True)
+        stream = MarkdownStream(console)
         for start in range(0, len(reply), 200):
             stream.feed(reply[start : start + 200])
-            console.print(Group(*stream.settled()), stream.open_block() or "")
+            console.print(Group(*stream.settled(), *stream.open_lines()))
 
     with Server(reply, strict=False) as server:
         environment = clean_environment(bench.home, server.url) | {"TERM": "xterm"}

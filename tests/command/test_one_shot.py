@@ -49,7 +49,7 @@ def test_change_the_configuration_file_and_run_the_checks(agent, server, workspa
         *("• read_file app.cfg", "• write_file app.cfg", "• bash sh check.sh"),
         "complete: 3 turns, 300 tokens in (0% from cache), 30 out, 1 file changed: app.cfg",
     ]
-    assert "resume: mini-agent --session " in done.err
+    assert f"resume: mini-agent {' '.join(['--allow-bash', *options])} --session /" in done.err
     assert len(server.raw[0]) < 4000
 
 
@@ -112,6 +112,7 @@ def test_a_missing_setting_is_named_before_any_request(agent, server, home, name
         (["--time-limit", "soon"], "not a number"),
         (["--check", " "], "must not be empty"),
         (["--undo", "--diff"], "cannot be used with"),
+        (["--prune", "0", "--session", "one"], "not about one session"),
         (["--continue", "--no-session"], "cannot be used with"),
         (["--read-only", "--no-sandbox", "--allow-bash"], "cannot be enforced"),
     ],
@@ -160,6 +161,7 @@ def test_home_is_a_workspace_only_by_name(agent, server, home):
         (Reply("Half", keep=3, then=error_event("overloaded_error")), "overloaded_error"),
         (Reply("Half", write("a", "x"), stop="max_tokens"), "--max-output-tokens"),
         (Reply("No", stop="refusal", details={"category": "cyber"}), "refused (refusal): cyber"),
+        (Reply("Half", stop="model_context_window_exceeded"), "--context-chars"),
         (Reply(), "model completed without text or tool calls"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -304,3 +306,31 @@ class TestSettings:
     def test_utf16_is_named_as_the_cause(self, agent, save):
         save("quiet = true".encode("utf-16"))
         assert "must be saved as UTF-8" in agent("task").err
+
+
+@pytest.mark.threat("placeholder-written")
+def test_a_resumed_run_does_not_write_the_placeholder_back(agent, server, workspace):
+    lay_out(workspace, {"config": KEY})
+    server.script(read("config"), "ok", bash("echo [REDACTED] >config"), "ok")
+    agent("one")
+    agent("--continue", "--allow-bash", "--no-sandbox", "two")
+    assert (workspace / "config").read_text() == KEY
+
+
+def test_what_cannot_be_used_is_pointed_out(agent, server, workspace, home):
+    (workspace / "AGENTS.md").symlink_to("../elsewhere")
+    server.script("ok")
+    warnings = agent("--protect", "tets", "task").err
+    assert ("tets does not exist" in warnings, "AGENTS.md is not used" in warnings) == (True, True)
+    agent.env["XDG_STATE_HOME"] = __file__
+    assert "--no-session does without it" in agent("task").err
+
+
+@pytest.mark.parametrize(
+    ("data", "problem"),
+    [(b"\0", "is not text"), (b"x" * 17_000_000, "larger than 16 MiB")],
+    ids=["binary", "huge"],
+)
+def test_unusable_standard_input(agent, data, problem):
+    done = agent.process("-", stdin=data)
+    assert (done.code, problem in done.err) == (1, True)

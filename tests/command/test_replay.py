@@ -65,8 +65,10 @@ def test_the_first_difference_stops_it_with_exit_3(agent, record, step, differen
     )
 
 
+@pytest.mark.threat("replay-differs")
 def test_a_record_grants_no_permission(agent, record):
-    done = agent("--replay", record(bash("touch ran")))
+    done = agent("--replay", record(bash("touch ran; false")))
+    assert "is denied now" in done.out
     assert (done.code, "--allow-bash" in done.err, (agent.workspace / "ran").exists()) == (
         3,
         True,
@@ -76,7 +78,8 @@ def test_a_record_grants_no_permission(agent, record):
 
 @pytest.mark.threat("replay-permission")
 def test_what_was_denied_stays_denied(agent, record):
-    done = agent("--replay", record(bash("touch ran"), options=()), *SHELL)
+    path = record(bash("touch ran"), write("ran", ""), options=("--protect", "ran"))
+    done = agent("--replay", path, *SHELL)
     assert (done.code, (agent.workspace / "ran").exists()) == (0, False)
 
 
@@ -100,3 +103,9 @@ def test_what_cannot_be_replayed(agent, record, tmp_path):
     assert "into the session that it replays" in agent("--replay", path, "--session", path).err
     (tmp_path / "empty").touch()
     assert "no model turn" in agent("--replay", tmp_path / "empty").err
+
+
+def test_overwriting_other_contents_is_pointed_out(agent, record):
+    path = record(write("a", "new"))
+    lay_out(agent.workspace, {"a": "other work"})
+    assert "overwrote another a" in agent("--replay", path).err

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import stat
 import time
 
@@ -108,6 +109,7 @@ def test_a_second_process_fails_until_the_first_is_gone(agent, server):
 def killed(agent, server, workspace):
     """A run that got SIGKILL during the second of three calls. Gives the tree as it was before."""
     lay_out(workspace, {"a": "old", "gone": "old", ".gitignore": "*.log", "x.log": "ignored"})
+    lay_out(workspace.parent, {"mine/old": ""})
     before = tree(workspace)
     slow = bash("echo new >a; rm gone .gitignore; mkdir d; touch started; sleep 30")
     server.script(Reply(write("first", ""), slow, write("never", "")), "ok", "ok")
@@ -144,16 +146,20 @@ class TestAfterAKill:
         ]
         assert (agent("--undo").code, tree(workspace)) == (0, killed)
 
-    def test_also_after_a_resume(self, agent, workspace, killed):
-        agent("--continue", "go")
+    def test_also_after_a_resume(self, agent, server, workspace, killed):
+        server.script(write("second", ""), "ok")
+        assert "killed during a bash call" in agent("--continue", "go").err
         assert ([agent("--undo").code for _ in range(2)], tree(workspace)) == ([0, 0], killed)
 
     def test_what_a_person_did_later_is_left_alone(self, agent, workspace, killed):
         time.sleep(0.5)
-        lay_out(workspace, {"mine": "later"})
+        (workspace.parent / "mine").rename(workspace / "mine")
+        lay_out(workspace, {"a": "edited later"})
         done = agent("--undo")
-        assert (done.code, "left alone: mine" in done.err) == (0, True)
-        assert set(tree(workspace)) == {*killed, "mine"}
+        assert (done.code, "left alone: mine" in done.err) == (1, True)
+        assert "not put back: a (changed after the kill)" in done.err
+        assert set(tree(workspace)) == {*killed, "mine", "mine/old"}
+        assert (workspace / "a").read_text() == "edited later"
 
 
 @pytest.mark.threat("wrong-workspace")
@@ -280,3 +286,35 @@ def test_looking_at_a_session_does_not_make_it_the_latest(agent, server, workspa
     second = agent("--json", "two").result["session"]
     FileSession(first).close()
     assert str(Store().latest(str(workspace))) == second
+
+
+def test_neither_an_empty_session_nor_a_refused_undo_becomes_the_latest(
+    agent, server, workspace, tmp_path
+):
+    (tmp_path / "other").mkdir()
+    server.script("ok", "ok")
+    mine = agent("--json", "one").result["session"]
+    theirs = agent("--json", "two", cwd=tmp_path / "other").result["session"]
+    assert agent("--undo", "--session", theirs).code == 1
+    FileSession(Store().new_session(str(workspace))).close()
+    assert str(Store().latest(str(workspace))) == mine
+
+
+def test_continue_without_words_goes_on_with_the_task(agent, server, workspace):
+    server.script(read("."), "ok")
+    agent("--max-turns", "1", "the task")
+    assert agent("--continue").code == 0
+    assert texts(server.requests[-1]) == ["the task", "Go on with the task from where you stopped."]
+
+
+def test_patches_apply_in_a_workspace_below_the_top_of_its_repository(agent, server, workspace):
+    lay_out(workspace, {"app/a": "old\n"})
+    git(workspace, "init", "-q")
+    agent.workspace = app = workspace / "app"
+    server.script(write("a", "new\n"), "ok")
+    agent("task")
+    patch = agent("--diff").stdout
+    git(app, *shlex.split(agent("--undo").out.partition(": git ")[2]))
+    assert (app / "a").read_text() == "new\n"
+    git(app, "apply", "--reverse", stdin=patch)
+    assert (app / "a").read_text() == "old\n"

@@ -200,3 +200,36 @@ def test_a_session_that_cannot_grow_stops_the_run_before_the_call(agent, server,
     assert "cannot write the session" in result["error"]
     resumed = agent("--continue", "go")
     assert (resumed.code, "cut short" in resumed.err) == (0, True)
+
+
+@pytest.mark.threat("closed-stdout")
+@pytest.mark.timeout(40)
+def test_a_stalled_reader_does_not_defeat_the_time_limit(agent, server):
+    server.script(Reply("x" * 2_000_000, read("."), piece=100_000))
+    assert agent.start("--json", "--time-limit", "2", "task").wait(30) == 2
+
+
+@pytest.mark.threat("tampered-check")
+def test_resuming_does_not_make_tampering_the_original(agent, server, workspace):
+    options = (*SHELL, "--check", "true", "--protect", "conftest.py", "--max-turns", "1")
+    server.script(bash("echo cheat >conftest.py"), *["Done!"] * 3)
+    assert [agent(*options, *more, "t").code for more in ([], ["--continue"], ["--continue"])] == [
+        2,
+        3,
+        3,
+    ]
+    (workspace / "conftest.py").write_text("the user's own")
+    assert agent(*options, "--continue", "t").code == 0
+
+
+@pytest.mark.threat("broken-terminal")
+def test_a_terminal_that_goes_away_does_not_falsify_the_result(agent, server, workspace):
+    server.script(bash("touch started; sleep 1"), "ok")
+    outer, inner = os.openpty()
+    agent.env["TERM"] = "xterm"
+    process = agent.start("--json", *SHELL, "task", stderr=inner)
+    os.close(inner)
+    wait_for_start(workspace)
+    os.close(outer)
+    result = agent.finish(process).result
+    assert (result["exit_code"], result["turns"]) == (0, 2)

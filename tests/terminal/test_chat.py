@@ -109,7 +109,7 @@ def test_a_conversation_is_an_ordinary_session(chat, agent, server, workspace):
     screen.enter("\x1b[200~two\nlines\x1b[201~")
     screen.wait_for(
         "I will edit it.\n• edit_file a.py\n    changed a.py\n"
-        "    @@ -1,1 +1,1 @@\n    -x = 1\n    +x = 2\n\nDone:\n\n • x is 2\n"
+        "    @@ -1,1 +1,1 @@\n    -x = 1\n    +x = 2\n\nDone:\n\n• x is 2\n"
     )
     assert screen.leave() == 0
     assert (b"\x1b[32m    +x = 2" in screen.raw, b"\x1b[?1049h" in screen.raw) == (True, False)
@@ -140,7 +140,7 @@ def test_commands_completion_and_history(chat, server, workspace):
             ("/undo", "nothing to undo"),
             ("/help", "/exit"),
         ),
-        *(("/nope", "Unknown command"), ("/new", "new session"), ("/not/a command", "fresh")),
+        *(("/undo 2", "Unknown command"), ("/new", "new session"), ("/not/a command", "fresh")),
     ]:
         screen.enter(command)
         screen.wait_for(shown)
@@ -167,13 +167,16 @@ def test_only_y_or_a_approves_a_command(chat, server, workspace):
         "Finished",
     )
     screen = chat("task")
-    for number, answer in enumerate(["", "yep", "n use make", "y", "a"], 1):
+    for number, answer in enumerate(["", "No tests may go", "n use make", "y", "a"], 1):
         screen.answer(answer, number)
     screen.wait_for("Finished")
     assert "│ touch 1 #\\x1b[2K\\r\n  │ : xxx" in screen.text
     assert (screen.leave(), screen.text.count(QUESTION), set(tree(workspace))) == (0, 5, set("456"))
     assert screen.text.count("x end") == 5
-    assert server.results()[2]["content"] == "Denied: the user said no: use make"
+    assert [
+        result["content"].removeprefix("Denied: the user said no")
+        for result in server.results()[:3]
+    ] == ["", ": No tests may go", ": use make"]
 
 
 @pytest.mark.threat("typed-ahead")
@@ -273,3 +276,24 @@ def test_a_diff_on_a_terminal_is_safe_to_look_at(terminal, agent, server):
     agent("task")
     screen = terminal("--diff")
     assert (screen.exit_code(), screen.text.endswith("+\\x1b[2Jtext")) == (0, True)
+
+
+def test_a_long_command_cannot_hide_its_start(chat, server):
+    server.script(bash("touch\u200b victim" + "\n" * 60 + "ls", timeout=5), "Finished")
+    screen = chat("task")
+    screen.wait_for(
+        "ls\ntimeout: 5\nIt is long (61 lines, 80 characters) and starts: touch\\u200b victim"
+    )
+    screen.answer("n")
+    assert screen.leave() == 0
+
+
+def test_an_edit_made_between_prompts_is_not_overwritten(chat, agent, server, workspace):
+    lay_out(workspace, {"a": "old"})
+    server.script(read("a"), "Read it", write("a", "stale"), "Finished")
+    screen = chat("one")
+    screen.wait_for("Read it")
+    lay_out(workspace, {"a": "mine"})
+    screen.enter("two")
+    screen.wait_for("Finished")
+    assert (screen.leave(), (workspace / "a").read_text()) == (0, "mine")

@@ -1,16 +1,26 @@
-import io
+import re
 
 import pytest
-from rich.console import Console, Group
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.console import Console
 
 from mini_agent import AssistantMessage, ToolCall, ToolMessage, UserMessage
 from mini_agent.terminal import transcript
 from mini_agent.terminal.markdown import MarkdownStream
 
-REPLY = """Use `List<int>` in <path>, **now**.
+REPLY = """## Plan
+Use `List<int>` in <path>, **now** or *never*.
 
-1. one
-2. two
+1. one, which is long enough to need a second line at this width
+1. two
+
+    - **nested**
+> quoted
+
+| type | meaning |
+|---|---|
+| `int | None` | optional |
 
 ```python
 def f():
@@ -18,23 +28,62 @@ def f():
     return 1
 ```
 After."""
+SHOWN = """Plan
+Use List<int> in <path>, now or never.
+
+1. one, which is long enough to need a second line at this
+   width
+1. two
+
+    • nested
+▌ quoted
+
+ type         meaning
+───────────────────────
+ int | None   optional
+
+def f():
+
+    return 1
+After."""
 
 
 def render(text, piece):
-    stream, console, widest = MarkdownStream(), Console(file=io.StringIO(), width=60), 0
+    stream, lines, tallest = MarkdownStream(Console(width=60)), [], 0
     for start in range(0, len(text), piece):
         stream.feed(text[start : start + piece])
-        console.print(Group(*stream.settled()))
-        if block := stream.open_block():
-            widest = max(widest, len(console.render_lines(block)))
-    console.print(Group(*stream.settled(final=True)))
-    return console.file.getvalue(), widest
+        lines += stream.settled()
+        tallest = max(tallest, len(stream.open_lines()))
+    lines += stream.settled(final=True)
+    return "\n".join(line.plain.rstrip() for line in lines), tallest
 
 
 @pytest.mark.parametrize("piece", [1, 7, 1000])
 def test_markdown_looks_the_same_in_any_pieces(piece):
-    assert render(REPLY, piece)[0] == (
-        "Use List<int> in <path>, now.\n\n 1 one\n 2 two\n\ndef f():\n\n    return 1\n\nAfter.\n"
+    assert render(REPLY, piece)[0] == SHOWN
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"__init__.py src/*/*.py 2*3*4 \d+\.\d+ *args, **kwargs",
+        "42.",
+        "[1]: x &amp; ![a](b)",
+        "one\ntwo",
+    ],
+)
+def test_what_only_looks_like_markup_stays(text):
+    assert render(text, 5)[0] == text
+
+
+@given(
+    st.lists(st.sampled_from([*"|`*#>- \n~", "```", "**", "1. ", "\n|", "Q"]), max_size=60),
+    st.integers(1, 99),
+)
+def test_no_word_is_ever_lost(parts, piece):
+    text = "".join(parts).replace("Q", "é")
+    assert render(text, piece)[0].count("é") >= len(
+        re.findall("é", re.sub(r"(```|~~~).*", "", text))
     )
 
 
@@ -50,14 +99,14 @@ def test_markdown_looks_the_same_in_any_pieces(piece):
     ids=["paragraph", "no spaces", "list", "code", "table"],
 )
 def test_what_is_drawn_again_stays_bounded_and_nothing_is_lost(opening, unit):
-    output, widest = render(opening + unit * 1500, 400)
+    output, tallest = render(opening + unit * 1500, 400)
     assert (output.replace("\n", "").count("word"), "|" in output) == (1500, False)
-    assert widest < 50
+    assert tallest < 50
 
 
 @pytest.mark.threat("terminal-codes")
-def test_an_entity_cannot_smuggle_a_control_character():
-    assert render("a&#x202e;b\x1b[2J", 3)[0] == "a\\u202eb\\x1b[2J\n"
+def test_a_control_code_split_across_pieces_is_spelled_out():
+    assert render("a\u202eb\x1b[2J", 1)[0] == "a\\u202eb\\x1b[2J"
 
 
 def test_a_session_without_tracking_shows_edits_as_they_were_asked_for():

@@ -56,10 +56,11 @@ class TestRetries:
 
 
 @pytest.mark.threat("long-retry-after")
-async def test_a_long_wait_fails_at_once_and_says_when_to_come_back(waits):
+@pytest.mark.parametrize("retries", [0, 2])
+async def test_a_long_wait_fails_at_once_and_says_when_to_come_back(waits, retries):
     inner = FakeClient([broken(ModelError("busy", retryable=True, retry_after=3600)), turn("late")])
     with pytest.raises(ModelError, match="try again in 60 min"):
-        await run_agent(client=RetryingClient(inner), tools=[], user="t")
+        await run_agent(client=RetryingClient(inner, retries), tools=[], user="t")
     assert waits == []
 
 
@@ -103,6 +104,7 @@ async def test_a_failed_check_goes_back_to_the_model_within_one_turn_limit(works
         ("mv p q; mkdir -p p/tests", "", "p/tests/t"),
         ("mv p q; ln -s q p", "", "p/tests"),
         ("touch absent.cfg", "", "absent.cfg"),
+        ("echo new >shared/want", "", "p/tests/data/want"),
         ("", "chmod +x p/tests/t", "p/tests/t"),
         ("mv p/tests/t t", "mv t p/tests/t", "p/tests/t"),
     ],
@@ -110,9 +112,11 @@ async def test_a_failed_check_goes_back_to_the_model_within_one_turn_limit(works
 async def test_a_pass_does_not_count_if_a_protected_path_changed(
     workspace, tools, before, during, named
 ):
-    lay_out(workspace, {"p/tests/t": "exit 1"})
+    lay_out(workspace, {"p/tests/t": "exit 1", "shared/want": "old"})
+    (workspace / "p/tests/data").symlink_to(workspace / "shared")
     boundary = Boundary(workspace, protect=["p/tests", "absent.cfg"])
     check = Check(during or "true", PlainRunner(workspace), boundary)
+    await check.protected.changes()
     await tools.ok(bash(before or "true"))
     run = await run_checked(
         check=check, client=FakeClient([turn("Done")]), tools=[], user="t", max_turns=1

@@ -47,7 +47,7 @@ def list_sessions(options: Namespace, store: Store, streams: Streams) -> Outcome
         f"the store holds {store.size() / 1e6:,.1f} MB in all; --prune DAYS clears old sessions"
     )
     return _done(
-        streams.print(lines), notices=[notice if lines else "this workspace has no sessions"]
+        streams.print(lines), notices=["this workspace has no sessions"] * (not lines) + [notice]
     )
 
 
@@ -58,9 +58,8 @@ def show(options: Namespace, store: Store, streams: Streams) -> Outcome:
 
 def prune(options: Namespace, store: Store) -> Outcome:
     pruned = store.prune(options.prune)
-    text = (
-        f"Removed {count(pruned.sessions, 'session')} and freed {pruned.freed_bytes / 1e6:,.1f} MB."
-    )
+    sessions, freed = count(pruned.sessions, "session"), pruned.freed_bytes / 1e6
+    text = f"Removed {sessions} from all workspaces, and freed {freed:,.1f} MB."
     busy = "a run is in progress, so kept file contents stay until the next --prune"
     return _done(text, notices=[busy] * (not pruned.swept))
 
@@ -90,7 +89,9 @@ async def diff(
         raise HistoryError("this session has no tracked run, so its changes are not known")
     with store.locked():
         await recover(copy, Scanner(boundary, store.blobs), store)
-        found = session_diff(copy.notes, store.blobs, utf8_only=utf8_only)
+        found = session_diff(
+            copy.notes, store.blobs, prefix=boundary.prefix_in_repository, utf8_only=utf8_only
+        )
     notices = [f"not covered: {gap}" for gap in found.not_covered]
     notices += [f"the patch for {path} includes edits made between calls" for path in found.mixed]
     outcome = _done(found.patch.decode(errors="surrogateescape"), notices=notices)
@@ -103,12 +104,13 @@ async def undo(bench: Workbench) -> Outcome:
     if bench.tracker is None:
         raise HistoryError("changes are not tracked under --no-session")
     undone = await undo_last_run(bench.tracker)
-    lines = [f"Undid run {undone.run}: {count(len(undone.paths), 'file')} put back."]
+    lines = [f"Undid run {undone.run}: {count(len(undone.paths), 'file')} had changed."]
     lines += (f"  {one_line(path, 400)}" for path in undone.paths)
     if not undone.paths and undone.run > 1:
         lines.append("Undo again to take back the run before it.")
     if undone.patch:
-        lines.append(f"To bring the changes back: git apply {shlex.quote(undone.patch)}")
+        redo = shlex.join(["git", "-C", bench.boundary.root, "apply", undone.patch])
+        lines.append(f"To bring the changes back: {redo}")
     outcome = _done("\n".join(lines), session=bench.path)
     outcome.files_changed, outcome.not_covered = undone.paths, undone.not_covered
     outcome.notices += (f"left alone: {path}" for path in undone.left_alone)

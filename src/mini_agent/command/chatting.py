@@ -6,15 +6,16 @@ from dataclasses import dataclass
 
 from mini_agent.approval import allow_all
 from mini_agent.command import actions
+from mini_agent.command.advice import how_to_resume
 from mini_agent.command.process import Signals
 from mini_agent.command.runs import Run
-from mini_agent.command.streams import how_to_resume
 from mini_agent.command.workbench import Workbench
 from mini_agent.errors import SandboxError
+from mini_agent.session import read_records
 from mini_agent.terminal.chat import Chat
 from mini_agent.terminal.lines import Line, count
 from mini_agent.terminal.transcript import Tally
-from mini_agent.types import Approval, BeforeToolCall, ModelClient, ToolCall
+from mini_agent.types import Approval, BeforeToolCall, ModelClient, ToolCall, UserMessage
 from mini_agent.unattended import Outcome, Stop
 
 
@@ -47,7 +48,7 @@ async def chat(bench: Workbench, client: ModelClient, first_task: str, signals: 
         exit_code = await talk.run(first_task)
         last = conversation.bench
         if last.path and last.record.messages and not exit_code:
-            talk.say(*how_to_resume(str(last.path), options.workspace, "--chat"))
+            talk.say(Line(how_to_resume(str(last.path), options), "dim"))
     return Outcome("aborted" if exit_code else "complete", exit_code)
 
 
@@ -64,7 +65,7 @@ class _Conversation:
     async def run(
         self, task: str, stop: Stop, on_event: Callable[[object], None], policy: BeforeToolCall
     ) -> Outcome:
-        return await Run(self.bench, stop, policy, on_event).task(task, self.client)
+        return await Run(self.bench, stop, policy, on_event).task(UserMessage(task), self.client)
 
     async def diff(self) -> Outcome:
         return await actions.diff(self.bench.record.notes, self.bench.boundary, self.bench.store)
@@ -73,7 +74,10 @@ class _Conversation:
         return await actions.undo(self.bench)
 
     def usage(self) -> str:
-        return str(Tally([*self.bench.record.messages, *self.bench.record.notes]))
+        tally, bench = Tally(), self.bench
+        for record in read_records(bench.path) if bench.path else bench.record.messages:
+            tally.add(record)
+        return str(tally)
 
     def start_over(self) -> None:
         old = self.bench

@@ -11,13 +11,14 @@ from mini_agent.approval import allow_all, deny_bash_by_default
 from mini_agent.command import actions
 from mini_agent.command.process import Signals, imports_are_done
 from mini_agent.command.runs import Run
-from mini_agent.command.settings import DEFAULT_TASK, read_task
+from mini_agent.command.settings import read_task
 from mini_agent.command.streams import Streams
 from mini_agent.command.workbench import Workbench, session_for_run
 from mini_agent.errors import UsageError
 from mini_agent.history import Store
 from mini_agent.session import read_records
 from mini_agent.terminal.lines import Line, is_terminal
+from mini_agent.types import UserMessage
 from mini_agent.unattended import Outcome, Stop
 
 
@@ -78,7 +79,9 @@ class Command:
 
                     return await chat(bench, client, task, self._signals)
                 async with self._running(bench) as run:
-                    return await run.task(task if task.strip() else DEFAULT_TASK, client)
+                    return await run.task(
+                        _opening(task, is_resumed=bool(bench.record.messages)), client
+                    )
 
     async def _replay(self) -> Outcome:
         options = self._options
@@ -113,5 +116,13 @@ class Command:
         stop = Stop()
         self._signals.send_to_loop(stop.by_signal)  # guard: signal-mid-run
         policy = allow_all if self._options.allow_bash else deny_bash_by_default
-        async with self._streams.watching(stop, bench.boundary.root) as observe:
+        async with self._streams.watching(stop, self._options) as observe:
             yield Run(bench, stop, policy, observe)
+
+
+def _opening(task: str, *, is_resumed: bool) -> UserMessage:
+    if task.strip():
+        return UserMessage(task)
+    if is_resumed:
+        return UserMessage("Go on with the task from where you stopped.", from_host=True)
+    return UserMessage("Describe the workspace.")

@@ -128,7 +128,7 @@ def build_parser() -> argparse.ArgumentParser:
     value("--token-budget", "N", "all tokens, in and out", whole)
     value("--time-limit", "SECONDS", "the whole run", seconds)
     value("--check-timeout", "SECONDS", "one check (600)", seconds)
-    value("--retries", "N", "after a passing failure of the model (2)", _number(int, zero=True))
+    value("--retries", "N", "of a request that fails for the moment (2)", _number(int, zero=True))
 
     group = parser.add_argument_group("sessions")
     flag("--continue", "resume this workspace's latest session")
@@ -141,17 +141,23 @@ def build_parser() -> argparse.ArgumentParser:
     flag("--diff", "print its net change as a patch")
     flag("--undo", "take back its last run")
     value("--replay", "FILE", "run a session again and compare")
-    value("--prune", "DAYS", "remove sessions older than this", _number(float, zero=True))
+    value("--prune", "DAYS", "remove all workspaces' older sessions", _number(float, zero=True))
     group.add_argument(
         "--version", action="version", version=f"mini-agent {__version__}", help="print the version"
     )
     group.add_argument("-h", "--help", action="help", help="print this")
 
-    # Each flag that the settings file can turn on has an opposite, to turn it off for one run.
-    for name in ("allow-bash", "allow-network", "read-only", "quiet", "no-sandbox"):
-        opposite = name.removeprefix("no-") if name.startswith("no-") else f"no-{name}"
+    # What the settings file turns on can be turned off for one run.
+    for name in (
+        "--allow-bash",
+        "--allow-network",
+        "--read-only",
+        "--quiet",
+        "--no-sandbox",
+        "--check",
+    ):
         parser.add_argument(
-            f"--{opposite}",
+            _opposite(name),
             dest=_dest(name),
             action="store_const",
             const=False,
@@ -176,9 +182,35 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     _at_most_one(actions)
     _at_most_one([name for name, given in sessions.items() if given])
     _at_most_one([name for name in ("chat", "json") if getattr(options, name)])
+    names_one = options.session or options.resume
+    if names_one and options.action in ("prune", "sessions"):  # guard: bad-usage
+        raise UsageError(f"--{options.action} is not about one session")
+    options.restated = _restate(options)
     if options.words and options.action not in ("task", "chat"):
         raise UsageError(f"--{options.action} takes no task; to name a session, use --session FILE")
     return options
+
+
+def _restate(options: argparse.Namespace) -> list[str]:
+    """The options that were given and that a resumed run would want again."""
+    words = []
+    for name in ("workspace", "chat", *DEFAULTS):
+        given, option = getattr(options, name), f"--{name.replace('_', '-')}"
+        if given is True:
+            words.append(option)
+        elif given is False:
+            words.append(_opposite(option))
+        elif given is not None:
+            words += (
+                word
+                for item in (given if isinstance(given, list) else [given])
+                for word in (option, str(item))
+            )
+    return words
+
+
+def _opposite(option: str) -> str:
+    return option.replace("--no-", "--") if option.startswith("--no-") else f"--no-{option[2:]}"
 
 
 def wants_json(argv: Sequence[str]) -> bool:

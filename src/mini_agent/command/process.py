@@ -11,14 +11,14 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Signals:
-    """What SIGINT, SIGTERM and SIGHUP do. At first they are held; `received` is the first one."""
+    """What the ending signals do. At first they are held; `received` is the first one."""
 
     def __init__(self) -> None:
         self._handler: Callable[[int], object] = lambda number: None
         self.received = 0
 
     def __enter__(self) -> "Signals":
-        numbers = [signal.SIGINT, signal.SIGTERM]
+        numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
             numbers.append(signal.SIGHUP)
         self._previous = {number: signal.signal(number, self._handle) for number in numbers}

@@ -10,8 +10,9 @@ from mini_agent import __version__
 from mini_agent.agent import run_agent
 from mini_agent.cancellation import unless_signalled
 from mini_agent.cli import describe_error, exit_code_for_stop_reason
+from mini_agent.command.advice import advice_on, mend_for
 from mini_agent.command.workbench import Workbench
-from mini_agent.errors import ContextError, ReplyCutError, SessionError
+from mini_agent.errors import SessionError
 from mini_agent.history import replay
 from mini_agent.history.changes import why_uncovered
 from mini_agent.prompt import SHELL_CONFINED, SHELL_OFF, system_prompt
@@ -24,6 +25,7 @@ from mini_agent.types import (
     MessageRecorded,
     ModelClient,
     TextEvent,
+    UserMessage,
 )
 from mini_agent.unattended import (
     Check,
@@ -38,10 +40,6 @@ from mini_agent.unattended import (
 from mini_agent.unattended.report import Denial
 
 NOT_VERIFIED_EXIT_CODE = 3
-_MENDS: dict[type[Exception], str] = {
-    ReplyCutError: "; --max-output-tokens raises the limit",
-    ContextError: "; --context-chars sets the budget for each request",
-}
 _CLOSING_FIELDS = ("stop_reason", "exit_code", "turns", "usage", "error")
 _AUDITED_OPTIONS = (
     *("allow_bash", "allow_network", "no_sandbox", "read_only", "protect", "expose", "writable"),
@@ -63,16 +61,17 @@ class Run:
         self._show = show
         self._outcome = Outcome(session=str(bench.path) if bench.path else None)
 
-    async def task(self, task: str, client: ModelClient) -> Outcome:
+    async def task(self, task: UserMessage, client: ModelClient) -> Outcome:
         bench, options = self._bench, self._options
         meter = MeteredClient(client, self._stop, options.token_budget)
         async with self._recorded(meter):
-            system, tools = (
-                bench.redact(system_prompt(bench.boundary, *self._facts())),
-                bench.tools(),
-            )
+            system = bench.redact(system_prompt(bench.boundary, *self._facts()))
+            # The tools remember what the model has read, and in a chat it remembers too.
+            same_tools = bool(bench.tools)
+            tools = bench.tools = bench.tools or bench.new_tools()
+            specs = [asdict(tool.spec) for tool in tools]
             await self._start(
-                task, model=options.model, system=system, tools=[asdict(t.spec) for t in tools]
+                task.content, model=options.model, system=system, tools=specs, same_tools=same_tools
             )
             check = self._check()
             result = await (partial(run_checked, check=check) if check else run_agent)(
@@ -104,10 +103,12 @@ class Run:
             run_check = (
                 (lambda: unless_signalled(check.run(bench.session), signal)) if check else None
             )
+            if check:
+                await check.protected.changes()
             played = await replay(
                 records,
                 tracker=bench.tracker,
-                tools=bench.tools,
+                tools=bench.new_tools,
                 session=bench.session,
                 before_tool_call=self._policy,
                 signal=signal,
@@ -152,7 +153,7 @@ class Run:
         if meter:
             outcome.usage, outcome.turns = meter.usage, meter.turns
         self._count_changes()
-        outcome.notices += self._advice()
+        outcome.notices += advice_on(outcome, self._options)
         ending = asdict(outcome)
         try:
             self._bench.session.note("run_end", **{name: ending[name] for name in _CLOSING_FIELDS})
@@ -162,7 +163,7 @@ class Run:
     def _fail(self, error: Exception) -> None:
         self._outcome.end("error", 1)
         message = describe_error(error, os.environ.get("ANTHROPIC_API_KEY", "").strip())
-        self._outcome.error = self._outcome.error or message + _MENDS.get(type(error), "")
+        self._outcome.error = self._outcome.error or message + mend_for(error)
 
     def _observe(self, event: object) -> None:
         outcome = self._outcome
@@ -187,6 +188,7 @@ class Run:
             runner,
             bench.boundary,
             timeout=options.check_timeout,
+            earlier=bench.record.notes,
             on_event=self._observe,
         )
 
@@ -206,27 +208,5 @@ class Run:
             self._outcome.files_changed = [change.path for change in changes]
             reasons = ((change.path, why_uncovered([change])) for change in changes)
             gaps = {call.not_covered for call in tracker.calls if call.not_covered}
-            self._outcome.not_covered = [
-                f"{path} ({why})" for path, why in reasons if why
-            ] + sorted(gaps)
-
-    def _advice(self) -> list[str]:
-        """Name the option that lifts whatever got in the way."""
-        outcome, options = self._outcome, self._options
-        turns = f"the limit of {options.max_turns} turn(s) was reached; --max-turns raises it"
-        limits = {
-            "max_turns": turns,
-            "check_failed": "the check failed"
-            if options.replay
-            else f"the check still fails, and {turns}",
-            "token_budget": "the token budget is spent; --token-budget raises it",
-            "time_limit": "the time limit was reached; --time-limit raises it",
-        }
-        advice = [f"not covered by --diff and --undo: {gap}" for gap in outcome.not_covered]
-        if outcome.stop_reason in limits:
-            advice.append(limits[outcome.stop_reason])
-        if outcome.check and outcome.check.status.startswith("timed out"):
-            advice.append("the check timed out; --check-timeout gives it longer")
-        if outcome.denied and not options.allow_bash and not options.chat:
-            advice.append("a shell command was denied; --allow-bash allows them, in a sandbox")
-        return advice
+            uncovered = [f"{path} ({why})" for path, why in reasons if why]
+            self._outcome.not_covered = uncovered + sorted(gaps)

@@ -17,7 +17,6 @@ from mini_agent.tools.boundary import home_folders
 from mini_agent.tools.textfile import TextFile
 from mini_agent.unattended.check import DEFAULT_MAX_TURNS as LONG_MAX_TURNS
 
-DEFAULT_TASK = "Describe the workspace."
 MAX_STDIN_BYTES = 16 * 1024 * 1024
 
 

@@ -1,20 +1,24 @@
 """The command's output: the answer or JSON on stdout, and everything else on stderr."""
 
-import os
-import shlex
+import select
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable
+from argparse import Namespace
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
+from io import UnsupportedOperation
 from itertools import islice
 from typing import TextIO
 
 from mini_agent.cli import FAILURE_PREFIX
+from mini_agent.command.advice import how_to_resume
+from mini_agent.command.process import Signals
 from mini_agent.redaction import Redactor
 from mini_agent.terminal.lines import (
     Line,
     count,
     describe_usage,
+    discard_output,
     is_terminal,
     one_line,
     wants_colour,
@@ -23,22 +27,24 @@ from mini_agent.terminal.narrator import Narrator
 from mini_agent.unattended.limits import Stop
 from mini_agent.unattended.report import JsonReport, Outcome
 
-CLOSED_STDOUT_EXIT_CODE = 128 + signal.SIGPIPE
+_STALL_SECONDS = 2
 
 
 class Streams:
-    def __init__(self, api_key: str, *, json: bool) -> None:
+    def __init__(self, api_key: str, signals: Signals, *, json: bool) -> None:
         self.redact = Redactor(api_key)
         self.json = JsonReport(self.write, self.redact) if json else None
         self.quiet = False
-        self._run_in = ""
+        self._signals = signals
+        self._run_options: Namespace | None = None
+        self._stop = Stop()
         self.stdout_error: OSError | None = None if sys.stdout else BrokenPipeError()
 
     def write(self, text: str | bytes) -> None:
         """Write to stdout at once. After a failure nothing more is written."""
         if self.stdout_error is None:
             try:
-                _write(sys.stdout, text)
+                self._write(sys.stdout, text)
             except OSError as error:  # guard: closed-stdout
                 self.stdout_error = error
 
@@ -55,12 +61,14 @@ class Streams:
         """Write to stderr. If nobody reads it, that is no reason to stop working."""
         if lines and sys.stderr:
             with suppress(OSError):
-                _write(sys.stderr, self._paint(lines, wants_colour(sys.stderr)))
+                self._write(sys.stderr, self._paint(lines, wants_colour(sys.stderr)))
 
     @asynccontextmanager
-    async def watching(self, stop: Stop, workspace: str) -> AsyncIterator[Callable[[object], None]]:
+    async def watching(
+        self, stop: Stop, options: Namespace
+    ) -> AsyncIterator[Callable[[object], None]]:
         """Yield a run's observer, which shows its progress and writes its JSON."""
-        self._run_in = workspace
+        self._run_options, self._stop = options, stop
         async with self._progress() as show:
 
             def observe(event: object) -> None:
@@ -68,7 +76,7 @@ class Streams:
                 if self.json:
                     self.json(event)
                 if self.stdout_error:  # guard: closed-stdout
-                    stop.request("aborted", CLOSED_STDOUT_EXIT_CODE)
+                    stop.by_signal(self._signals.received or signal.SIGPIPE)
 
             yield observe
 
@@ -93,42 +101,49 @@ class Streams:
         elif outcome.text and not outcome.error:
             self.print([Line(outcome.text.replace("\r\n", "\n").removesuffix("\n"))])
         if isinstance(self.stdout_error, BrokenPipeError):  # guard: closed-stdout
-            return outcome.exit_code or CLOSED_STDOUT_EXIT_CODE
+            return outcome.exit_code or 128 + signal.SIGPIPE
         if self.stdout_error:
-            outcome.exit_code, outcome.error = 1, f"cannot write to stdout: {self.stdout_error}"
+            outcome.end("error", 1)
+            outcome.error = f"cannot write to stdout: {self.stdout_error}"
         if outcome.error:
             self.tell(Line(f"{FAILURE_PREFIX} {outcome.error}", "red"))
         self.tell(*(Line(f"mini-agent: {notice}", "yellow") for notice in outcome.notices))
-        if self._run_in and not self.quiet:
-            self.tell(*_summarize(outcome, self._run_in))
+        if self._run_options and not self.quiet:
+            self.tell(*_summarize(outcome, self._run_options))
         return outcome.exit_code
+
+    def _write(self, stream: TextIO, text: str | bytes) -> None:
+        data = text if isinstance(text, bytes) else text.encode(stream.encoding, "backslashreplace")
+        try:
+            for start in range(0, len(data), select.PIPE_BUF):
+                _wait_until_writable(stream, self._must_end)
+                stream.buffer.write(data[start : start + select.PIPE_BUF])
+                stream.buffer.flush()
+        except OSError:
+            discard_output(stream)
+            raise
+
+    def _must_end(self) -> bool:
+        self._stop.check_deadline()
+        return bool(self._signals.received) or self._stop.signal.is_set()
 
     def _paint(self, lines: Iterable[Line], colour: bool) -> str:
         return self.redact("".join(f"{line.paint(colour)}\n" for line in lines))
 
 
-def _summarize(outcome: Outcome, workspace: str) -> list[Line]:
+def _summarize(outcome: Outcome, options: Namespace) -> Iterator[Line]:
     facts = describe_usage(outcome.turns, outcome.usage)
     if outcome.files_changed is not None:
         facts += f", {count(len(outcome.files_changed), 'file')} changed"
         facts += f": {one_line(', '.join(outcome.files_changed))}" * bool(outcome.files_changed)
-    lines = [Line(f"{outcome.stop_reason}: {facts}", "red" if outcome.exit_code else "green")]
-    return lines + how_to_resume(outcome.session, workspace)
+    yield Line(f"{outcome.stop_reason}: {facts}", "red" if outcome.exit_code else "green")
+    if outcome.session:
+        yield Line(how_to_resume(outcome.session, options), "dim")
 
 
-def how_to_resume(session: str | None, workspace: str, *options: str) -> list[Line]:
-    elsewhere = ["--workspace", workspace] * (workspace != os.getcwd())
-    words = ["mini-agent", *options, *elsewhere, "--session", session or ""]
-    return [Line(f"resume: {shlex.join(words)}{' TASK' * (not options)}", "dim")] if session else []
-
-
-def _write(stream: TextIO, text: str | bytes) -> None:
-    data = text if isinstance(text, bytes) else text.encode(stream.encoding, "backslashreplace")
-    try:
-        stream.buffer.write(data)
-        stream.buffer.flush()
-    except OSError:
-        # Otherwise Python would try again on its way out, complain, and change the exit code.
-        with open(os.devnull, "wb") as null:
-            os.dup2(null.fileno(), stream.fileno())
-        raise
+def _wait_until_writable(stream: TextIO, must_end: Callable[[], bool]) -> None:
+    """A slow reader is waited for, but one that has stalled must not keep a stopped run alive."""
+    with suppress(UnsupportedOperation):
+        while not select.select([], [stream], [], _STALL_SECONDS)[1]:
+            if must_end():  # guard: closed-stdout
+                raise BrokenPipeError

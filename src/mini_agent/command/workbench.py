@@ -6,10 +6,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from mini_agent.errors import ToolError
 from mini_agent.history import ChangeTracker, Store
+from mini_agent.prompt import read_instructions
 from mini_agent.redaction import RedactingSession, Redactor
 from mini_agent.sandbox import SandboxRunner
-from mini_agent.session import FileSession, MemorySession
+from mini_agent.session import FileSession, MemorySession, open_calls
 from mini_agent.tools.boundary import Boundary
 from mini_agent.toolset import make_runner, make_tools
 from mini_agent.types import Tool
@@ -57,6 +59,7 @@ class Workbench:
         )
         self.record = MemorySession()
         self.tracker: ChangeTracker | None = None
+        self.tools: list[Tool] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -66,6 +69,10 @@ class Workbench:
                 if is_new:
                     stack.callback(_remove_if_unused, record)
                 self.tracker = stack.enter_context(ChangeTracker(record, self.boundary, self.store))
+            kinds = {note.kind for note in self.record.notes}
+            if "key_redacted" in kinds:  # guard: placeholder-written
+                self.redact.has_redacted = True
+            self.session = RedactingSession(self.record, self.redact)
             self._stack = stack.pop_all()
         return self
 
@@ -80,18 +87,26 @@ class Workbench:
             await self.runner.verify()
 
     def warnings(self) -> list[str]:
-        absent = [path for path in self.boundary.protected_as_named if not os.path.lexists(path)]
+        boundary = self.boundary
+        absent = [path for path in boundary.protected_as_named if not os.path.lexists(path)]
         warnings = [f"--protect: {path} does not exist" for path in absent]
+        if boundary.is_hidden(boundary.root):
+            warnings.append("the workspace lies in a hidden folder; --expose . lifts that")
+        try:
+            read_instructions(boundary)
+        except (OSError, ToolError) as error:
+            warnings += [f"AGENTS.md is not used. {error}"] * (
+                not isinstance(error, FileNotFoundError)
+            )
         if isinstance(self.record, FileSession) and self.record.was_torn:
             warnings.append("the session's last record was cut short; it has been set aside")
+        for call in open_calls(self.record.messages)[:1]:
+            warnings.append(
+                f"the last run was killed during a {call.name} call; its outcome is unknown"
+            )
         return warnings
 
-    @property
-    def session(self) -> RedactingSession:
-        return RedactingSession(self.record, self.redact)
-
-    def tools(self) -> list[Tool]:
-        """Fresh for each run, since they remember what it has read."""
+    def new_tools(self) -> list[Tool]:
         return make_tools(self.boundary, self.runner, self.redact)
 
 

@@ -1,5 +1,6 @@
 """A conversation: an ordinary session, with a prompt between its runs."""
 
+import asyncio
 import re
 import signal
 import sys
@@ -13,7 +14,7 @@ from mini_agent.cli import describe_error
 from mini_agent.errors import MiniAgentError
 from mini_agent.history.blobs import Blobs
 from mini_agent.terminal.keyboard import CtrlCError, Keyboard, without_echo
-from mini_agent.terminal.lines import Line, block, describe_call, describe_usage, diff_block
+from mini_agent.terminal.lines import Line, block, count, describe_usage, diff_block, one_line
 from mini_agent.terminal.live import LiveView, open_console, print_lines
 from mini_agent.terminal.narrator import Narrator
 from mini_agent.tools.boundary import Boundary
@@ -34,6 +35,7 @@ _KEYS = {
     "Alt-Enter": "start a new line",
     "Tab": "complete a command or path",
 }
+_SHORT_LINES = 10
 _QUESTION = "Run it? [y]es, [n]o and a reason if you like, [a]ll in this chat: "
 
 
@@ -88,7 +90,7 @@ class Chat:
         """Talk until the user leaves, and return the exit code."""
         text: str | None = first_task
         while text is not None and text.strip() != "/exit":
-            if re.fullmatch(r"/[a-z]+", text.strip()):
+            if re.fullmatch(r"/[a-z]+", text.strip()) or text.strip().split(" ")[0] in COMMANDS:
                 await self._command(text.strip())
             elif text.strip():
                 await self._task(text)
@@ -125,18 +127,18 @@ class Chat:
         if self._policy:
             return await self._policy(call)
         with view.paused():
-            shown = describe_call(call).removeprefix("bash ")
-            self.say(Line("The model wants to run:", "bold"), *block(shown, None, "yellow", "  │ "))
+            self.say(*_show_command(call))
             try:
-                answer = await self._keyboard.read_answer(_QUESTION)
+                answer = (await self._keyboard.read_answer(_QUESTION)).strip()
             except CtrlCError:
                 self._current.by_signal(signal.SIGINT)
-                answer = ""
-        answer = answer.strip()
+                # The loop now cancels this question, and records the call as not run.
+                answer = await asyncio.Future()
         if answer.lower() in ("a", "all"):
             self._policy = allow_all
         elif answer.lower() not in ("y", "yes"):  # guard: unclear-answer
-            reason = re.sub(r"(?i)^no?\b[\s,.:;]*", "", answer)
+            # "No tests may go" must keep its first word.
+            reason = re.sub(r"(?i)^(n\b|no\s*([,.:;]|$))[\s,.:;]*", "", answer)
             return Approval(False, f"the user said no: {reason}" if reason else "the user said no")
         return Approval(True, f"the user answered {answer}")
 
@@ -159,7 +161,12 @@ class Chat:
                 case "/help":
                     self.say(*(Line(f"{n:11}{s}") for n, s in (COMMANDS | _KEYS).items()))
                 case _:
-                    self.say(Line(f"Unknown command {name}. /help lists them.", "yellow"))
+                    self.say(
+                        Line(
+                            f"Unknown command {name}. /help lists them; none takes arguments.",
+                            "yellow",
+                        )
+                    )
         except (MiniAgentError, OSError) as error:
             self.say(Line(describe_error(error, None), "red"))
         self.say(Line(""))
@@ -168,3 +175,16 @@ class Chat:
         if outcome.error:
             self.say(Line(f"error: {outcome.error}", "red"))
         self.say(*(Line(notice, "yellow") for notice in outcome.notices))
+
+
+def _show_command(call: ToolCall) -> list[Line]:
+    """All of it, with nothing invisible, and a warning if its start may have scrolled away."""
+    arguments = dict(call.input) if isinstance(call.input, dict) else {}
+    command = str(arguments.pop("command", ""))
+    shown = "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in command)
+    lines = [Line("The model wants to run:", "bold"), *block(shown, None, "yellow", "  │ ")]
+    lines += (Line(one_line(f"{name}: {value}"), "dim") for name, value in arguments.items())
+    if len(lines) > _SHORT_LINES or len(shown) > 80 * _SHORT_LINES:
+        size = f"{count(len(shown.splitlines()), 'line')}, {len(shown):,} characters"
+        lines.append(Line(f"It is long ({size}) and starts: {one_line(shown, 40)}", "bold"))
+    return lines

@@ -33,6 +33,12 @@ def wants_colour(stream: IO[str] | None) -> bool:
     )
 
 
+def discard_output(stream: IO[str]) -> None:
+    """For a stream that has failed. Python would try it again at exit, and change the exit code."""
+    with open(os.devnull, "wb") as null:
+        os.dup2(null.fileno(), stream.fileno())
+
+
 def one_line(text: str, width: int = 160) -> str:
     flat = re.sub(r"\s*\n\s*", " ↵ ", text[: width * 4].strip())
     return flat if len(flat) <= width and len(text) <= width * 4 else flat[: width - 1] + "…"

@@ -3,16 +3,15 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import TextIO
+from contextlib import asynccontextmanager, contextmanager
+from typing import TextIO, cast
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, Group
 from rich.live import Live
-from rich.segment import SegmentLines
 from rich.spinner import Spinner
 from rich.text import Text
 
-from mini_agent.terminal.lines import Line, wants_colour
+from mini_agent.terminal.lines import Line, discard_output, wants_colour
 from mini_agent.terminal.markdown import MarkdownStream
 from mini_agent.terminal.narrator import Narrator
 from mini_agent.types import CallStarted, MessageRecorded, TextEvent
@@ -22,17 +21,36 @@ from mini_agent.unattended.retry import Retrying
 _FRAME_SECONDS = 0.05
 
 
+class _Screen:
+    """A terminal can go away, as when ssh drops. The run must still end in good order."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:  # guard: broken-terminal
+            discard_output(self._stream)
+
+
 def open_console(stream: TextIO) -> Console:
-    return Console(
-        file=stream, highlight=False, color_system="auto" if wants_colour(stream) else None
-    )
+    screen = cast(TextIO, _Screen(stream))
+    return Console(file=screen, color_system="auto" if wants_colour(stream) else None)
 
 
 def print_lines(console: Console, lines: Iterable[Line], redact: Callable[[str], str]) -> None:
-    texts = [Text(Line(redact(text)).paint(False), style) for text, style in lines]
-    if texts:
+    _print(console, [Text(Line(redact(text)).paint(False), style) for text, style in lines])
+
+
+def _print(console: Console, lines: list[Text]) -> None:
+    if lines:
         # The terminal wraps, so that a long command or path can be copied in one piece.
-        console.print(Text("\n").join(texts), soft_wrap=True)
+        console.print(Text("\n").join(lines), soft_wrap=True)
 
 
 class LiveView:
@@ -45,8 +63,8 @@ class LiveView:
         self._narrate = narrate
         self._redact = redact
         self._show_text = show_text
-        self._markdown = MarkdownStream()
-        self._has_lines = False
+        self._markdown = MarkdownStream(console, redact)
+        self._needs_gap = False
         self._spinner = Spinner("dots", style="cyan")
         self._live: Live | None = None
         self._doing = ("waiting for the model", time.monotonic())
@@ -73,12 +91,13 @@ class LiveView:
     def __call__(self, event: object) -> None:
         if isinstance(event, TextEvent):
             if self._show_text:
-                self._markdown.feed(event.text)
+                self._markdown.feed("\n" * self._needs_gap + event.text)
+                self._needs_gap = False
             return
-        lines = list(self._narrate(event))
-        self._has_lines |= bool(lines)
         self._end_text()
+        lines = list(self._narrate(event))
         print_lines(self._console, lines, self._redact)
+        self._needs_gap |= bool(lines)
         if isinstance(event, CallStarted | CheckStarted):
             self._doing = ("running", time.monotonic())
         elif isinstance(event, MessageRecorded | Retrying):
@@ -102,33 +121,23 @@ class LiveView:
         self._end_text()
 
     async def _animate(self) -> None:
-        with suppress(OSError):
-            while True:
-                if self._live:
-                    self._draw(self._live)
-                await asyncio.sleep(_FRAME_SECONDS)
+        while True:
+            if self._live:
+                self._draw(self._live)
+            await asyncio.sleep(_FRAME_SECONDS)
 
     def _draw(self, live: Live) -> None:
         settled = self._markdown.settled()
         doing, since = self._doing
         self._spinner.update(text=Text(f"{doing} ({time.monotonic() - since:.0f} s)", "dim"))
-        parts: list[RenderableType] = [self._spinner]
-        if block := self._markdown.open_block():
-            # What scrolls off the top could not be erased again.
-            lines = self._console.render_lines(block, pad=False)[
-                -max(self._console.height - 3, 1) :
-            ]
-            parts.insert(0, SegmentLines(lines, new_lines=True))
-        live.update(Group(*parts), refresh=True)
-        self._print(settled)
+        # What scrolls off the top could not be erased again.
+        lines = self._markdown.open_lines()[-max(self._console.height - 3, 1) :]
+        live.update(Group(*lines, self._spinner), refresh=True)
+        _print(self._console, settled)
 
     def _end_text(self) -> None:
         settled = self._markdown.settled(final=True)
-        self._markdown = MarkdownStream(after_gap=self._has_lines)
+        self._markdown = MarkdownStream(self._console, self._redact)
         if self._live and settled:
             self._live.update(self._spinner, refresh=True)
-        self._print(settled)
-
-    def _print(self, renderables: list[RenderableType]) -> None:
-        if renderables:
-            self._console.print(Group(*renderables))
+        _print(self._console, settled)

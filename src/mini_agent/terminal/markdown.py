@@ -1,128 +1,145 @@
-"""Markdown that arrives in pieces, rendered in time proportional to its length.
+"""Markdown that arrives in pieces, shown line by line in time proportional to its length.
 
-Text that can no longer change its look is rendered once and handed over for the scrollback.
-Only the open block is rendered again, and a long one is handed over early to keep that bounded.
+It is styled, not laid out anew: every line and every word of a reply stays as it was written. A
+full renderer would join lines, renumber lists, and turn `__init__.py` into a bold "init".
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import groupby
 
-from markdown_it import MarkdownIt
-from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
-from rich.markdown import Markdown
-from rich.segment import Segment
+from rich import box
+from rich.console import Console
 from rich.syntax import Syntax
+from rich.table import Column, Table
 from rich.text import Text
 
 from mini_agent.text import printable
 
+# Past these, what is still open is handed over early, so that redrawing it stays cheap.
 _MAX_OPEN_CHARS = 2000
-_MAX_OPEN_LINES = 40
-_FENCE = re.compile(r"( *)(`{3,}|~{3,})\s*([\w+#.-]*)[^`]*")
-_TABLE_RULE = re.compile(r"[\s|:-]*-[\s|:-]*")
-_THEME = "ansi_dark"
-# With HTML and references on, `List<int>` and `[1]: url` would vanish from a reply.
-_PARSER = (
-    MarkdownIt(options_update={"html": False})
-    .enable(["strikethrough", "table"])
-    .disable("reference")
+_MAX_OPEN_ROWS = 40
+_FENCE = re.compile(r"([ \t]*+(?:[-*+] ++|\d++[.)] ++)?)(`{3,}+|~{3,}+) *+([\w+#.-]*+)([^`]*+)")
+_LEAD = re.compile(r"( *+)(#{1,6} |[-*+] |\d{1,9}[.)] |> ?|)")
+_INLINE = re.compile(
+    r"(?<!`)(?P<ticks>`++)(?P<cyan>[^`]++)(?P=ticks)"
+    r"|(?<![\w*])\*\*(?P<bold>[^\s*][^*]*+)(?<!\s)\*\*(?![\w*])"
+    r"|(?<![\w*/])\*(?P<italic>\w[^*]*+)(?<![\s/])\*(?![\w*])"
 )
-
-
-class _Prose(Markdown):
-    def __init__(self, text: str) -> None:
-        super().__init__("", code_theme=_THEME, hyperlinks=False)
-        self.parsed = _PARSER.parse(text)
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """Without padding and blank edges, which spoil copying and resizing."""
-        parts = super().__rich_console__(console, options)
-        rendered = console.render(Group(*parts), options)  # type: ignore[arg-type]
-        for segments in Segment.split_lines(rendered):
-            line = Text()
-            for text, style, _ in segments:
-                # Markdown decodes entities such as &#x202e; into the characters themselves.
-                text = printable(text)  # guard: terminal-codes
-                line.append(text, style)
-            line.rstrip()
-            if line:
-                yield line
+_MARKS = {"- ": "• ", "* ": "• ", "+ ": "• ", ">": "▌ ", "> ": "▌ "}
 
 
 class MarkdownStream:
-    def __init__(self, *, after_gap: bool = False) -> None:
+    """Yields lines that need no wrapping, but for code, which is left whole for copying."""
+
+    def __init__(self, console: Console, redact: Callable[[str], str] = str) -> None:
+        self._console = console
+        self._redact = redact
         self._arrived: list[str] = []
         self._partial = ""
-        self._lines: list[str] = []
-        self._fence = ""
+        self._rows: list[str] = []
+        self._closing_fence: re.Pattern[str] | None = None
         self._language = ""
-        self._needs_gap = self._has_output = after_gap
 
     def feed(self, text: str) -> None:
         self._arrived.append(text)
 
-    def settled(self, *, final: bool = False) -> list[RenderableType]:
+    def settled(self, *, final: bool = False) -> list[Text]:
         """What has become ready for the scrollback since the last call."""
         text = self._partial + printable("".join(self._arrived).replace("\r", ""))
         self._arrived.clear()
-        *lines, self._partial = (
-            text + "\n" * (final and not text.endswith("\n") and bool(text))
-        ).split("\n")
-        ready = [piece for line in lines for piece in self._take(line)]
-        if len(self._partial) > _MAX_OPEN_CHARS:
-            head, _, self._partial = self._partial.rpartition(" ")
-            if not head or len(self._partial) > _MAX_OPEN_CHARS:
-                head, self._partial = f"{head} {self._partial}".lstrip(), ""
-            ready += [*self._take(head), *self._close()]
-        if final or self._fence:
-            ready += self._close()
-        return ready
-
-    def open_block(self) -> RenderableType | None:
-        lines = [*self._lines, self._partial] if self._partial else self._lines
-        return self._render(lines) if lines else None
-
-    def _take(self, line: str) -> Iterator[RenderableType]:
-        if self._fence:
-            if re.fullmatch(rf"\s*{self._fence}{self._fence[0]}*\s*", line):
-                yield from self._close()
-                self._fence, self._needs_gap = "", True
+        *lines, self._partial = self._redact(text).split("\n")
+        if self._partial and (final or len(self._partial) > _MAX_OPEN_CHARS):
+            cut = 0 if final else self._partial.rfind(" ", -100) + 1
+            cut = cut or len(self._partial)
+            lines.append(self._partial[:cut])
+            self._partial = self._partial[cut:]
+        ready: list[Text] = []
+        for language, run in groupby(self._classify(lines), key=lambda pair: pair[0]):
+            texts = [line for _, line in run]
+            if language is None:
+                ready += (shown for line in texts for shown in self._take(line))
             else:
-                self._lines.append(line)
-        elif fence := _FENCE.fullmatch(line):
-            yield from self._close()
-            _, self._fence, self._language = fence.groups()
-            self._needs_gap = True
-        elif not line.strip():
-            yield from self._close()
-            self._needs_gap = True
-        else:
-            is_long = (
-                len(self._lines) >= _MAX_OPEN_LINES or sum(map(len, self._lines)) > _MAX_OPEN_CHARS
-            )
-            if is_long:
-                # The rest of a table is still a table only under its heading.
-                heading = (
-                    self._lines[:2] if _TABLE_RULE.fullmatch("".join(self._lines[1:2])) else []
-                )
-                yield from self._close()
-                self._lines = heading if "|" in line else []
-            self._lines.append(line)
+                ready += [*self._close_table(), *_code(texts, language)]
+        return ready + self._close_table() if final else ready
 
-    def _close(self) -> list[RenderableType]:
-        if not self._lines:
-            return []
-        rendered = self._render(self._lines)
-        self._lines, self._needs_gap, self._has_output = [], False, True
-        return [rendered]
-
-    def _render(self, lines: list[str]) -> RenderableType:
-        text = "\n".join(lines)
-        body: RenderableType
-        if self._fence:
-            code = Syntax("", self._language or "text", theme=_THEME).highlight(f"{text}\n")
-            code.remove_suffix("\n")
-            body = code
+    def open_lines(self) -> list[Text]:
+        """What may still change its look: a table, and half a line."""
+        if self._closing_fence:
+            half = list(Text(self._partial).wrap(self._console, self._console.width))
         else:
-            body = _Prose(text)
-        return Group(Text(), body) if self._needs_gap and self._has_output else body
+            half = self._prose(self._partial)
+        return [*self._table(), *(half if self._partial else ())]
+
+    def _classify(self, lines: list[str]) -> Iterator[tuple[str | None, str]]:
+        """Pair each line of code with its language, and drop the fences."""
+        for line in lines:
+            if self._closing_fence and self._closing_fence.fullmatch(line):
+                self._closing_fence = None
+            elif self._closing_fence:
+                yield self._language, line
+            elif fence := _FENCE.fullmatch(line):
+                lead, marks, self._language, rest = fence.groups()
+                self._closing_fence = re.compile(rf"\s{{0,{len(lead) + 3}}}{marks[:99]}+\s*")
+                if (lead + rest).strip():
+                    yield None, lead + self._language + rest
+            else:
+                yield None, line
+
+    def _take(self, line: str) -> list[Text]:
+        if not line.lstrip().startswith("|"):
+            return self._close_table() + self._prose(line)
+        self._rows.append(line)
+        return self._close_table() if len(self._rows) >= _MAX_OPEN_ROWS else []
+
+    def _close_table(self) -> list[Text]:
+        lines, self._rows = self._table(), []
+        return lines
+
+    def _table(self) -> list[Text]:
+        rows = [re.findall(r"\|((?:`[^`]*+`|\\\||[^|])++)", row.strip()) for row in self._rows]
+        has_heading = len(rows) > 1 and not self._rows[1].strip("|:- ")
+        width = max(map(len, rows), default=0)
+        if not 0 < width <= self._console.width // 6 or any("||" in row for row in self._rows):
+            return [line for row in self._rows for line in self._prose(row)]
+        cells = [[_inline(cell.strip().replace("\\|", "|")) for cell in row] for row in rows]
+        heading = [*cells[0], *[Text()] * width] if has_heading else [Text()] * width
+        columns = (Column(name, overflow="fold") for name in heading[:width])
+        table = Table(*columns, box=box.SIMPLE_HEAD, show_header=has_heading, show_edge=False)
+        for row in cells[2 * has_heading :]:
+            table.add_row(*row)
+        lines = self._console.render_lines(table, pad=False)
+        return [Text.assemble(*((part.text, part.style or "") for part in line)) for line in lines]
+
+    def _prose(self, line: str) -> list[Text]:
+        lead = _LEAD.match(line)
+        assert lead is not None
+        indent, mark = lead[1][: self._console.width // 2], lead[2]
+        body = _inline(line[lead.end() :])
+        if mark.startswith("#"):
+            body.stylize("bold underline")
+            mark = ""
+        first = indent + _MARKS.get(mark, mark)
+        wrapped = body.wrap(
+            self._console, max(self._console.width - len(first), 1), overflow="fold"
+        )
+        lines = [Text(" " * len(first) if n else first) + part for n, part in enumerate(wrapped)]
+        for shown in lines:
+            shown.rstrip()
+        return lines
+
+
+def _inline(source: str) -> Text:
+    text, done = Text(), 0
+    for found in _INLINE.finditer(source):
+        style = found.lastgroup or ""
+        inner = Text(found[style]) if style == "cyan" else _inline(found[style])
+        inner.stylize(style)
+        text.append(source[done : found.start()]).append(inner)
+        done = found.end()
+    return text.append(source[done:])
+
+
+def _code(lines: list[str], language: str) -> list[Text]:
+    code = Syntax("", language or "text", theme="ansi_dark").highlight("\n".join(lines) + "\n")
+    return list(code.split("\n", allow_blank=True))[: len(lines)]

@@ -57,25 +57,23 @@ def transcript(records: Iterable[Record], blobs: Blobs | None = None) -> Iterato
 
 
 class Tally:
-    """A session's usage: its replies, and those that were discarded."""
+    """A session's usage. A run's closing record also counts the replies that were discarded."""
 
-    def __init__(self, records: Iterable[Record] = ()) -> None:
-        self._turns, self._usage = 0, Usage()
-        for record in records:
-            self.add(record)
+    def __init__(self) -> None:
+        self._closed = self._total = (0, Usage())
 
     def add(self, record: Record) -> None:
         if isinstance(record, AssistantMessage):
-            self._turns, self._usage = self._turns + 1, self._usage + record.usage
-        elif isinstance(record, Note) and record.kind == "reply_discarded":
+            self._total = (self._total[0] + 1, self._total[1] + record.usage)
+        elif isinstance(record, Note) and record.kind == "run_start":
+            self._closed = self._total
+        elif isinstance(record, Note) and record.kind == "run_end":
             with reading(record):
-                self._turns, self._usage = (
-                    self._turns + 1,
-                    self._usage + Usage(**record.data["usage"]),
-                )
+                turns, usage = record.data["turns"], Usage(**record.data["usage"])
+                self._total = (self._closed[0] + turns, self._closed[1] + usage)
 
     def __str__(self) -> str:
-        return describe_usage(self._turns, self._usage)
+        return describe_usage(*self._total)
 
 
 _UNFINISHED = Line("── this run has no closing record: it was killed, or is still going", "yellow")

@@ -1,22 +1,18 @@
 """Running until a command of the user's, not the model's word, says that the work is done."""
 
 import asyncio
-import hashlib
-import os
-import stat
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from mini_agent.agent import run_agent
 from mini_agent.cancellation import unless_signalled
-from mini_agent.errors import ToolError
 from mini_agent.session import MemorySession
+from mini_agent.session_format import Note
 from mini_agent.tools.boundary import Boundary
-from mini_agent.tools.disk import open_regular
 from mini_agent.tools.runner import CommandRunner
 from mini_agent.types import Message, Session, StopReason, UserMessage
+from mini_agent.unattended.protected import ProtectedPaths
 
 DEFAULT_MAX_TURNS = 50
 DEFAULT_TIMEOUT = 600.0
@@ -40,7 +36,7 @@ class CheckResult:
 
 
 class Check:
-    """Create it before the run: that is when the protected paths are hashed."""
+    """`earlier` are the notes of a resumed session: what it tampered with still counts."""
 
     def __init__(
         self,
@@ -49,21 +45,21 @@ class Check:
         boundary: Boundary,
         *,
         timeout: float = DEFAULT_TIMEOUT,
+        earlier: Iterable[Note] = (),
         on_event: Callable[[CheckStarted | CheckResult], object] = lambda event: None,
     ) -> None:
         self._command = command
         self._runner = runner
-        self._boundary = boundary
         self._timeout = timeout
         self._emit = on_event
-        self._original = dict(self._protected())
+        self.protected = ProtectedPaths(boundary, earlier)
 
     async def run(self, session: Session) -> CheckResult:
         self._emit(CheckStarted(self._command))
         # Before and after, since the check runs the model's code, which could do or undo either.
-        earlier = self._tampered()
+        before = await self.protected.changes()
         ran = await self._runner.run(self._command, self._timeout)
-        tampered = sorted(earlier | self._tampered())
+        tampered = sorted(before | await self.protected.changes())
         passed, status = ran.succeeded, ran.status
         if tampered:  # guard: tampered-check
             passed, status = False, f"{status}, but protected paths have changed"
@@ -71,29 +67,6 @@ class Check:
         session.note("check", **asdict(result))
         self._emit(result)
         return result
-
-    def _tampered(self) -> set[str]:
-        changed = self._original.items() ^ dict(self._protected()).items()
-        return {os.path.relpath(path, self._boundary.root) for path, _ in changed}
-
-    def _protected(self) -> Iterator[tuple[str, object]]:
-        """Paths are taken as the user named them, so a swapped parent or link shows."""
-        for named in self._boundary.protected_as_named:
-            below = (f"{at}/{name}" for at, dirs, files in os.walk(named) for name in dirs + files)
-            for path in (named, *below):
-                if os.path.realpath(path) not in self._boundary.records:
-                    yield path, _fingerprint(path)
-
-
-def _fingerprint(path: str) -> object:
-    real = os.path.realpath(path)
-    with suppress(OSError, ToolError):
-        mode = os.stat(real).st_mode
-        if not stat.S_ISREG(mode):
-            return real, mode
-        with open_regular(real) as file:
-            return real, mode, hashlib.file_digest(file, "sha256").digest()
-    return real, os.path.lexists(path)
 
 
 @dataclass(frozen=True)
@@ -118,22 +91,27 @@ async def run_checked(
     signal = signal or asyncio.Event()
     session = MemorySession() if session is None else session
     last: CheckResult | None = None
-    while True:
-        result = await run_agent(
-            user=user, max_turns=max_turns, signal=signal, session=session, **options
-        )
-        if result.stop_reason != "complete":
-            return CheckedRun(result.messages, result.stop_reason, last)
-        verdict = await unless_signalled(check.run(session), signal)
-        if verdict is None:
-            return CheckedRun(result.messages, "aborted", last)
-        last = verdict
-        max_turns -= sum(message.role == "assistant" for message in result.new_messages)
-        if not last.passed:  # guard: false-done
-            # With no turns left this is only recorded, for a resumed model to read.
-            user = UserMessage(_feedback(last), from_host=True)
-            continue
-        return CheckedRun(result.messages, "complete", last)
+    if await unless_signalled(check.protected.changes(), signal) is None:
+        return CheckedRun(list(session.messages), "aborted", last)
+    try:
+        while True:
+            result = await run_agent(
+                user=user, max_turns=max_turns, signal=signal, session=session, **options
+            )
+            if result.stop_reason != "complete":
+                return CheckedRun(result.messages, result.stop_reason, last)
+            verdict = await unless_signalled(check.run(session), signal)
+            if verdict is None:
+                return CheckedRun(result.messages, "aborted", last)
+            last = verdict
+            max_turns -= sum(message.role == "assistant" for message in result.new_messages)
+            if not last.passed:  # guard: false-done
+                # With no turns left this is only recorded, for a resumed model to read.
+                user = UserMessage(_feedback(last), from_host=True)
+                continue
+            return CheckedRun(result.messages, "complete", last)
+    finally:
+        await check.protected.note_changes(session)  # guard: tampered-check
 
 
 def _feedback(result: CheckResult) -> str:

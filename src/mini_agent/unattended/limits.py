@@ -1,6 +1,8 @@
 """Limits on time and tokens. They only set the loop's signal, and remember why."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -17,6 +19,7 @@ class Stop:
         self.signal = asyncio.Event()
         self.reason = "aborted"
         self.exit_code = 130
+        self._deadline = math.inf
 
     def request(self, reason: str, exit_code: int) -> None:
         if not self.signal.is_set():
@@ -26,6 +29,11 @@ class Stop:
     def by_signal(self, number: int) -> None:
         self.request("aborted", 128 + number)
 
+    def check_deadline(self) -> None:
+        """For code that has to block the event loop, and with it the timer."""
+        if time.monotonic() > self._deadline:
+            self.request("time_limit", LIMIT_EXIT_CODE)
+
     @contextmanager
     def after(self, seconds: float | None) -> Iterator[None]:
         """Stop if the block takes longer than `seconds`."""
@@ -34,6 +42,7 @@ class Stop:
                 loop = asyncio.get_running_loop()
                 timer = loop.call_later(seconds, self.request, "time_limit", LIMIT_EXIT_CODE)
                 stack.callback(timer.cancel)
+                self._deadline = time.monotonic() + seconds
             yield
 
 

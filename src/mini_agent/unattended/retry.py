@@ -41,9 +41,11 @@ class RetryingClient:
                         self.on_event(event)
                 break
             except ModelError as error:  # guard: transient-failure
-                if not error.retryable or attempt > self.retries:
+                if not error.retryable:
                     raise
                 delay = _delay(error, attempt)
+                if attempt > self.retries:
+                    raise
                 self.on_event(Retrying(str(error), attempt, self.retries, delay))
                 await asyncio.sleep(delay)
         for event in events:
