@@ -10,14 +10,15 @@ from tests.benchmarks.rows import ROWS
 
 
 def measure(row, scale):
-    with tempfile.TemporaryDirectory() as folder:
-        return {what: figures for what, *figures in row(Bench(folder), scale)}
+    bench = Bench(tempfile.mkdtemp(dir=scratch.name))
+    return {what: figures for what, *figures in row(bench, scale)}
 
 
 def show(seconds):
     return "" if seconds is None else f"{seconds * 1000:,.{2 if seconds < 0.01 else 0}f}"
 
 
+scratch = tempfile.TemporaryDirectory()
 print(f"Python {platform.python_version()}, {os.cpu_count()} cores; milliseconds\n")
 print("| What | Command | at 10x | Library | at 10x |\n|---|--:|--:|--:|--:|")
 for row in ROWS:
@@ -27,3 +28,4 @@ for row in ROWS:
             pairs = zip(figures, large.get(what, (None, None)), strict=True)
             cells = [show(seconds) for pair in pairs for seconds in pair]
             print(f"| {what} | {' | '.join(cells)} |", flush=True)
+scratch.cleanup()

@@ -72,6 +72,10 @@ class Bench:
         os.sync()
         return paths
 
+    def set_aside(self, folder):
+        """Nothing is deleted until the end: ext4 is slow to create files just after that."""
+        folder.rename(self.home / os.urandom(4).hex())
+
     def command(self, *arguments, steps=(), runs=1, program=COMMAND):
         """Time the whole process. It must succeed, and use up the script."""
 

@@ -93,9 +93,9 @@ def sessions(bench, scale):
 def tracking(bench, scale):
     paths = bench.make_tree(5000 * scale)
     yield "a run that only reads, in 5,000 files (60 MB)", bench.task(read(paths[0]), runs=3), None
-    steps = [bash(f"echo {n} >>{paths[n]}") for n in range(11)]
+    steps = [bash(f"echo {n} >>{paths[n]}") for n in range(31)]
     first, *later = asyncio.run(bench.library_run(*steps))
-    shutil.rmtree(Store().folder)
+    bench.set_aside(Store().folder)
     os.sync()
     yield "the first shell call there", bench.task(steps[0], options=["--allow-bash"]), first
     yield "each later shell call", None, median(later)
@@ -121,9 +121,9 @@ def replaying(bench, scale):
     asyncio.run(
         bench.library_run(*(write(f"d/{n}", source_text(4000, n)) for n in range(200 * scale)))
     )
-    shutil.rmtree(bench.workspace / "d")
+    bench.set_aside(bench.workspace / "d")
     command = bench.command("--replay", bench.session)
-    shutil.rmtree(bench.workspace / "d")
+    bench.set_aside(bench.workspace / "d")
 
     async def play():
         with (
