@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from tests.support.command import KEY
 from tests.support.files import lay_out, tree
 from tests.support.server import Reply, bash, edit, read, write
 
@@ -84,7 +85,7 @@ def test_what_was_denied_stays_denied(agent, record):
 
 
 def test_an_interrupted_call_that_changed_files_cannot_be_repeated(agent, record):
-    path = record(bash("touch half; sleep 30"), options=(*SHELL, "--time-limit", "1"))
+    path = record(bash("touch half; sleep 30"), options=(*SHELL, "--time-limit", "2"))
     done = agent("--replay", path, *SHELL)
     assert (done.code, "cannot be repeated" in done.out) == (3, True)
 
@@ -109,3 +110,13 @@ def test_overwriting_other_contents_is_pointed_out(agent, record):
     path = record(write("a", "new"))
     lay_out(agent.workspace, {"a": "other work"})
     assert "overwrote another a" in agent("--replay", path).err
+
+
+def test_a_replay_without_the_key_does_not_write_its_placeholder(
+    agent, record, workspace, tmp_path
+):
+    for root in (workspace, tmp_path / "second"):
+        lay_out(root, {"config": KEY})
+    path = record(read("config"), write("config", "[REDACTED]"))
+    agent.without_key()
+    assert (agent("--replay", path).code, (agent.workspace / "config").read_text()) == (0, KEY)

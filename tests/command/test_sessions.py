@@ -111,7 +111,7 @@ def killed(agent, server, workspace):
     lay_out(workspace, {"a": "old", "gone": "old", ".gitignore": "*.log", "x.log": "ignored"})
     lay_out(workspace.parent, {"mine/old": ""})
     before = tree(workspace)
-    slow = bash("echo new >a; rm gone .gitignore; mkdir d; touch started; sleep 30")
+    slow = bash("echo new >a; rm gone .gitignore; mkdir d; touch d/made started; sleep 30")
     server.script(Reply(write("first", ""), slow, write("never", "")), "ok", "ok")
     process = agent.start(*SHELL, "task")
     wait_for_start(workspace)
@@ -140,6 +140,7 @@ class TestAfterAKill:
         assert agent("--diff", "--json").result["files_changed"] == [
             ".gitignore",
             "a",
+            "d/made",
             "first",
             "gone",
             "started",
@@ -154,11 +155,11 @@ class TestAfterAKill:
     def test_what_a_person_did_later_is_left_alone(self, agent, workspace, killed):
         time.sleep(0.5)
         (workspace.parent / "mine").rename(workspace / "mine")
-        lay_out(workspace, {"a": "edited later"})
+        lay_out(workspace, {"a": "edited later", "d/later": ""})
         done = agent("--undo")
-        assert (done.code, "left alone: mine" in done.err) == (1, True)
+        assert (done.code, "left alone: mine " in done.err) == (1, True)
         assert "not put back: a (changed after the kill)" in done.err
-        assert set(tree(workspace)) == {*killed, "mine", "mine/old"}
+        assert set(tree(workspace)) == {*killed, "mine", "mine/old", "d", "d/later"}
         assert (workspace / "a").read_text() == "edited later"
 
 
@@ -284,6 +285,7 @@ def test_looking_at_a_session_does_not_make_it_the_latest(agent, server, workspa
     server.script("ok", "ok")
     first = agent("--json", "one").result["session"]
     second = agent("--json", "two").result["session"]
+    assert [agent(action, "--session", first).code for action in ("--show", "--diff")] == [0, 0]
     FileSession(first).close()
     assert str(Store().latest(str(workspace))) == second
 
@@ -313,8 +315,22 @@ def test_patches_apply_in_a_workspace_below_the_top_of_its_repository(agent, ser
     agent.workspace = app = workspace / "app"
     server.script(write("a", "new\n"), "ok")
     agent("task")
-    patch = agent("--diff").stdout
+    patch = agent("--diff", "--session", Store().latest(str(app)), cwd=workspace).stdout
     git(app, *shlex.split(agent("--undo").out.partition(": git ")[2]))
     assert (app / "a").read_text() == "new\n"
     git(app, "apply", "--reverse", stdin=patch)
     assert (app / "a").read_text() == "old\n"
+
+
+def test_fields_and_records_of_a_later_release_are_passed_over(agent, server, tmp_path):
+    server.script(failure(500, retry_after=0), "ok", "ok")
+    agent("--session", tmp_path / "s", "--no-sandbox", "--check", "true", "task")
+    shown = agent("--show").out
+    text = (
+        (tmp_path / "s")
+        .read_text()
+        .replace('{"type"', '{"later":1,"type"')
+        .replace('"usage":{', '"usage":{"x":1,')
+    )
+    (tmp_path / "s").write_text(text + '{"type":"later"}\n')
+    assert (agent("--show").out, agent("--continue", "go").code) == (shown, 0)

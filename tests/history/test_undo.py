@@ -4,6 +4,8 @@ import random
 import shutil
 import stat
 import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -98,12 +100,13 @@ async def test_a_run_that_changes_nothing_keeps_nothing(history, workspace):
     assert (await history.run(read("a")), list(Store().blobs)) == ([], [])
 
 
-async def test_a_change_within_one_clock_tick_is_seen(history, workspace):
+async def test_a_change_within_one_clock_tick_is_seen(history, workspace, monkeypatch):
+    # A clock so coarse that it has not moved since the file was written.
     lay_out(workspace, {"a": "0"})
-    await history.run(
-        *(bash(f"touch -r a t; printf {n} >a; touch -r t a; rm t") for n in (1, 2, 3))
-    )
-    assert b"+3" in history.diff().patch
+    written = (workspace / "a").stat().st_ctime_ns
+    monkeypatch.setattr(scanner, "stamp_of", lambda status: status.st_ino)
+    monkeypatch.setattr(scanner, "time", SimpleNamespace(time_ns=lambda: written))
+    assert await history.run(bash("printf 1 >a")) == ["a"]
 
 
 async def test_what_a_person_changes_between_calls_is_not_the_runs(history, workspace):
@@ -147,14 +150,26 @@ class TestIgnoredFiles:
             {".gitignore": "*.db\nvenv", "a.db": "only copy", "venv/b": "only copy", "c.db": ""},
         )
         time.sleep(0.02)
-        await history.run(bash("mv a.db a.bak; mv venv old; rm c.db; touch new"))
+        await history.run(bash("mv a.db a.bak; mv venv old; touch old/made; rm c.db; touch new"))
         undone = await history.undo()
-        assert undone.not_covered == ["a.bak (moved from 'a.db')", "old (moved from 'venv')"]
+        assert [gap.partition(" (moved from")[0] for gap in undone.not_covered] == [
+            "a.bak",
+            "old/b",
+        ]
         assert set(tree(workspace)) == {".gitignore", "a.bak", "old", "old/b"}
 
-    async def test_a_cache_that_the_run_made_goes_with_it(self, history, workspace):
+    async def test_a_cache_that_the_run_made_is_set_aside(self, history, workspace):
         await history.run(bash("mkdir c; cd c; echo '*' >.gitignore; touch CACHEDIR.TAG data"))
-        assert ((await history.undo()).left_alone, tree(workspace)) == ([], {})
+        kept = Path((await history.undo()).caches["c"], "data")
+        assert (kept.exists(), tree(workspace)) == (True, {})
+        Store().prune(0)
+        assert not kept.exists()
+
+    async def test_a_cache_that_it_only_moved_is_not(self, history, workspace):
+        lay_out(workspace, {"c/.gitignore": "*", "c/CACHEDIR.TAG": ""})
+        time.sleep(0.05)
+        await history.run(bash("mv c old"))
+        assert (await history.undo()).left_alone[0].startswith("old/")
 
 
 async def test_a_file_in_a_read_only_folder_is_restored(history, workspace):

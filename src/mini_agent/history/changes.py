@@ -39,11 +39,13 @@ class Change(NamedTuple):
 
 
 @dataclass
-class Run:
+class RecordedRun:
     """One task of the user's, as the notes tell it. `gaps` says what was not tracked at all."""
 
     number: int
-    workspace: str = ""
+    workspace: str
+    prefix: str
+    started: str
     changes: list[Change] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     changed_after_kill: list[str] = field(default_factory=list)
@@ -54,11 +56,14 @@ class Run:
         return self.undo == "undo_end"
 
 
-def read_runs(notes: Iterable[Note]) -> list[Run]:
-    runs: list[Run] = []
+def read_runs(notes: Iterable[Note]) -> list[RecordedRun]:
+    runs: list[RecordedRun] = []
     for note in notes:
         if note.kind == "run_start":
-            runs.append(Run(len(runs) + 1, decode_name(str(note.data.get("workspace", "")))))
+            workspace, prefix = (
+                decode_name(str(note.data.get(n, ""))) for n in ("workspace", "prefix")
+            )
+            runs.append(RecordedRun(len(runs) + 1, workspace, prefix, note.time))
         elif note.kind == "changes" and runs:
             runs[-1].changes += read_changes(note)
             with reading(note):

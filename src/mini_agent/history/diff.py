@@ -34,15 +34,12 @@ class _Side(NamedTuple):
     data: bytes
 
 
-def session_diff(
-    notes: Iterable[Note], blobs: Blobs, *, prefix: str = "", utf8_only: bool = False
-) -> Diff:
-    """Runs that were undone are left out. With `utf8_only`, other text is treated as binary.
-
-    git takes a patch's paths from the top of the repository: see `Boundary.prefix_in_repository`.
-    """
+def session_diff(notes: Iterable[Note], blobs: Blobs, *, utf8_only: bool = False) -> Diff:
+    """Runs that were undone are left out. With `utf8_only`, other text is treated as binary."""
     runs = [run for run in read_runs(notes) if not run.is_undone]
     changes = (change for run in runs for change in run.changes)
+    # git takes a patch's paths from the top of the repository, wherever it is applied.
+    prefix = runs[-1].prefix if runs else ""
     diff = diff_changes(changes, blobs, prefix=prefix, utf8_only=utf8_only)
     diff.not_covered.extend(dict.fromkeys(gap for run in runs for gap in run.gaps))
     return diff
@@ -63,7 +60,8 @@ def diff_changes(
             # If the person put the file back, the earlier steps are gone.
             carried = latest if start == old else _carry(start, latest, new)
             new = carried or latest
-            mixed += [path] * (carried is None and latest is not None and path not in mixed)
+            if carried is None and latest is not None and path not in mixed:
+                mixed.append(path)
         if old != new:
             paths.append(path)
             # git has no single patch for a file that becomes a link, or the other way round.

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from mini_agent.errors import RefusalError
 from mini_agent.history.changes import Change, read_changes
 from mini_agent.session import NOT_RUN, OUTCOME_UNKNOWN
 from mini_agent.session_format import Note, Record
-from mini_agent.tools.boundary import REFUSED
 from mini_agent.types import AssistantMessage, ToolCall, ToolMessage, UserMessage
 
 
@@ -26,7 +26,7 @@ class Step:
         cut_short = (NOT_RUN.content, OUTCOME_UNKNOWN.content)
         if self.was_denied or self.result is None or self.result.content in cut_short:
             return False
-        return not (self.result.is_error and self.result.content.startswith(REFUSED))
+        return not (self.result.is_error and self.result.content.startswith(RefusalError.PREFIX))
 
 
 @dataclass

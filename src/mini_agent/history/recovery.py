@@ -18,6 +18,7 @@ from mini_agent.history.changes import (
     read_runs,
     reading,
 )
+from mini_agent.history.moves import mark_moves
 from mini_agent.history.scanner import Scanner
 from mini_agent.history.store import Store
 from mini_agent.session import MemorySession
@@ -25,7 +26,7 @@ from mini_agent.session_format import Note
 
 HEARTBEAT_SECONDS = 0.05
 # A command dies with the agent, but the agent may have missed a few beats on a busy machine.
-_SLACK_SECONDS = 0.3
+_SLACK_NS = 300_000_000
 
 
 async def recover(session: MemorySession, scanner: Scanner, store: Store) -> None:
@@ -37,17 +38,20 @@ async def recover(session: MemorySession, scanner: Scanner, store: Store) -> Non
     later: list[str] = []
     gap = ""
     try:
-        deadline = _time_of_death(session, watch, scanner, store) + _SLACK_SECONDS
+        died = _time_of_death(session, watch, scanner, store)
+        with reading(watch):
+            started = int(watch.data["started"])
         found = await _differences(watch, scanner, store)
-        new_paths = {change.path for change in found if change.before is None}
+        late = _made_later(found, scanner.root, started, died + _SLACK_NS)
         for change in found:
-            if _changed_at(scanner.root, change, new_paths) > deadline:  # guard: killed-mid-change
+            if change.path in late:  # guard: killed-mid-change
                 if change.before is None:
                     later.append(encode_name(change.path))
                     continue
                 # The call may have changed it first, and nothing can tell.
                 change = change._replace(after=Entry("uncovered", 0, "changed after the kill"))
             changes.append(change)
+        changes = mark_moves(changes, scanner.root, started, {})
     except HistoryError as error:
         gap = f"the agent was killed during a call, and its changes are not known: {error}"
     session.note(
@@ -59,13 +63,13 @@ async def recover(session: MemorySession, scanner: Scanner, store: Store) -> Non
     )
 
 
-def _time_of_death(session: MemorySession, watch: Note, scanner: Scanner, store: Store) -> float:
+def _time_of_death(session: MemorySession, watch: Note, scanner: Scanner, store: Store) -> int:
     # In another folder every file would differ from the first look, and so seem the call's.
     workspaces = [run.workspace for run in read_runs(session.notes)]
     if workspaces[-1:] != [scanner.root]:  # guard: wrong-workspace
         raise HistoryError("it ran in another workspace")
     with reading(watch), suppress(FileNotFoundError):
-        return (store.folder / "alive" / read_digest(watch.data["alive"])).stat().st_mtime
+        return (store.folder / "alive" / read_digest(watch.data["alive"])).stat().st_mtime_ns
     raise HistoryError("it was not recorded in this store")
 
 
@@ -83,12 +87,16 @@ async def _differences(watch: Note, scanner: Scanner, store: Store) -> list[Chan
     )
 
 
-def _changed_at(root: str, change: Change, new_paths: set[str]) -> float:
-    """When the change was made; 0 for a removal, which has no time and is safe to undo."""
-    if change.after is None:
-        return 0
-    # Moving a folder here leaves the times of what is in it as they were.
-    paths = [change.path, *new_paths.intersection(parents(change.path))]
-    with suppress(OSError):
-        return max(os.lstat(os.path.join(root, path)).st_ctime for path in paths)
-    return 0
+def _made_later(changes: list[Change], root: str, started: int, deadline: int) -> set[str]:
+    """A removal has no time, and is safe to undo, so it always counts as the call's."""
+    times = {}
+    for change in changes:
+        with suppress(OSError):
+            times[change.path] = os.lstat(os.path.join(root, change.path)).st_ctime_ns
+    late = {path for path, time in times.items() if time > deadline}
+    # A folder's time moves with its entries, so one that holds the call's work is the call's.
+    for path, time in times.items():
+        if started <= time <= deadline:
+            late.difference_update(parents(path))
+    # What is older than the call came here in a folder that was moved.
+    return late | {path for path in times if not late.isdisjoint(parents(path))}

@@ -14,11 +14,10 @@ from mini_agent.errors import HistoryError
 from mini_agent.history.blobs import Blobs
 from mini_agent.history.changes import Change, Entry, is_folder
 from mini_agent.history.scanner import Snapshot, lies_beyond_link
-from mini_agent.tools.boundary import Boundary, within
 from mini_agent.tools.disk import replacing, staged
 
 
-def restore(changes: list[Change], now: Snapshot, boundary: Boundary, blobs: Blobs) -> list[str]:
+def restore(changes: list[Change], now: Snapshot, root: str, blobs: Blobs) -> list[str]:
     """`now` has the changed paths and their parents. Returns new folders that are not empty."""
     # A folder that did not change is still opened up, and closed again, if it is read-only.
     wanted: dict[str, Entry | None] = {
@@ -27,14 +26,14 @@ def restore(changes: list[Change], now: Snapshot, boundary: Boundary, blobs: Blo
         if is_folder(entry) and not entry.mode & stat.S_IWUSR
     }
     wanted |= {change.path: change.before for change in changes}
-    pending = [(_Place(boundary.root, p), wanted[p], now.get(p)) for p in sorted(wanted)]
+    pending = [(_Place(root, p), wanted[p], now.get(p)) for p in sorted(wanted)]
     kept_folders = set()
     for place, _, current in pending:
         if current and is_folder(current):
             _set_folder_mode(place, current.mode | stat.S_IRWXU)
     for place, before, current in reversed(pending):
         if is_folder(current) and not is_folder(before):
-            if not _remove_folder(os.fspath(place), boundary):
+            if not _remove_folder(os.fspath(place)):
                 kept_folders.add(place.path)
         elif current and not is_folder(current) and (before is None or is_folder(before)):
             os.unlink(place)
@@ -67,12 +66,7 @@ def _set_folder_mode(place: _Place, mode: int) -> None:
         os.chmod(place, mode)
 
 
-def _remove_folder(full: str, boundary: Boundary) -> bool:
-    """Ignored files in it are not on record and stay, unless the folder says that it is a cache."""
-    is_guarded = any(within(path, full) for path in (*boundary.protected, *boundary.hidden))
-    if os.path.isfile(f"{full}/CACHEDIR.TAG") and not is_guarded:
-        shutil.rmtree(full)
-        return True
+def _remove_folder(full: str) -> bool:
     try:
         os.rmdir(full)
     except OSError as error:

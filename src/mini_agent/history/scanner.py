@@ -38,7 +38,7 @@ class Scanner:
         self._known: dict[str, tuple[tuple[int, int, int, int], Entry]] = {}
         self._pacer = Pacer()
         self.unkept: dict[int, str] = {}
-        """By inode, the paths that the last `tree` saw but did not keep."""
+        """By inode, the paths that were seen but not kept since the last `tree` began."""
 
     async def tree(self, rules: Rules, also: Iterable[str] = ()) -> Snapshot:
         """All that `rules` do not ignore, and the paths in `also` even if they do."""
@@ -49,7 +49,8 @@ class Scanner:
         for path, found, verdict in self._walker.walk(rules=rules):
             if verdict != "kept":
                 self.unkept[found.inode()] = path
-                others.update([path] * (verdict == "hidden" and not found.is_dir()))
+                if verdict == "hidden" and not found.is_dir():
+                    others.add(path)
                 await self._pacer.breathe()
                 continue
             try:

@@ -1,8 +1,6 @@
 """Where sessions and kept contents live: a private folder, with no index to fall out of date.
 
-sessions/<workspace>/<time>.jsonl   a session, or a link to one that the user keeps elsewhere
-blobs/                              file contents, shared by all sessions
-alive/                              a file for each call in progress; see `tracker`
+docs/session-format.md has its layout.
 """
 
 import fcntl
@@ -10,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -125,6 +124,9 @@ class Store:
                         continue
                     path.unlink()
                 removed += 1
+        for shelf in self.folder.glob("removed/*"):
+            if shelf.stat().st_mtime < cutoff:
+                shutil.rmtree(shelf, ignore_errors=True)
         try:
             with self.locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
                 self._sweep()

@@ -18,15 +18,14 @@ from typing import Self
 from mini_agent.errors import ToolError
 from mini_agent.history.changes import (
     Change,
-    Entry,
     compare,
     encode_changes,
     encode_entry,
     encode_name,
     net_changes,
     parents,
-    without_unseen,
 )
+from mini_agent.history.moves import mark_moves
 from mini_agent.history.recovery import HEARTBEAT_SECONDS, recover
 from mini_agent.history.scanner import Scanner, Snapshot, UntrackableError
 from mini_agent.history.store import Store
@@ -84,8 +83,10 @@ class ChangeTracker:
         if isinstance(self.session, FileSession):
             self.store.adopt(self.boundary.root, self.session.path)
         self.calls, self._touched, self._last_tree, self._gap = [], set(), {}, ""
-        workspace = encode_name(self.boundary.root)
-        self.session.note("run_start", task=task[:200], workspace=workspace, **facts)
+        workspace, prefix = map(
+            encode_name, (self.boundary.root, self.boundary.prefix_in_repository)
+        )
+        self.session.note("run_start", task=task[:200], workspace=workspace, prefix=prefix, **facts)
 
     def track(self, tools: Sequence[Tool]) -> list[Tool]:
         return [tool if tool.spec.name in _READERS else _TrackedTool(tool, self) for tool in tools]
@@ -123,9 +124,8 @@ class ChangeTracker:
         alive = self._alive / os.urandom(32).hex()
         alive.touch(0o600)
         started = alive.stat().st_mtime_ns  # by the clock that files get their times from
-        self.session.note(
-            "watch", call_id=call_id, alive=alive.name, **self._describe(before, paths, rules)
-        )
+        first_look = self._describe(before, paths, rules)
+        self.session.note("watch", call_id=call_id, alive=alive.name, started=started, **first_look)
         heartbeat = asyncio.create_task(_keep_touching(alive))
         try:
             yield
@@ -148,19 +148,9 @@ class ChangeTracker:
             self._record(FilesChanged(call_id, [], self._gap))
             return
         changes = compare(before, after)
-        if unkept and paths is None:  # guard: uncovered-change
-            changes = without_unseen([self._unless_moved(c, unkept, started) for c in changes])
+        if paths is None:  # guard: uncovered-change
+            changes = mark_moves(changes, self.boundary.root, started, unkept)
         self._record(FilesChanged(call_id, changes))
-
-    def _unless_moved(self, change: Change, unkept: dict[int, str], started: int) -> Change:
-        """What was moved here from an ignored path looks new, and undo would remove it."""
-        with suppress(OSError):
-            status = os.lstat(os.path.join(self.boundary.root, change.path))
-            source = unkept.get(status.st_ino, change.path)
-            # A new file can get a removed one's inode, but not its age.
-            if source != change.path and status.st_mtime_ns < started:
-                return change._replace(before=Entry("uncovered", 0, f"moved from {source!r}"))
-        return change
 
     async def _look(self, paths: list[str] | None, rules: Rules) -> Snapshot | None:
         if paths is not None:

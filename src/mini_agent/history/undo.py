@@ -2,12 +2,15 @@
 
 import io
 import os
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from mini_agent.errors import HistoryError, ToolError
 from mini_agent.history.changes import (
     Change,
-    Run,
+    RecordedRun,
     is_folder,
     net_changes,
     parents,
@@ -21,21 +24,25 @@ from mini_agent.history.scanner import Snapshot
 from mini_agent.history.tracker import ChangeTracker
 from mini_agent.session import close_calls
 from mini_agent.text import valid_text
+from mini_agent.tools.boundary import within
 from mini_agent.types import UserMessage
 
 _MAX_NAMED = 50
+_CLOCK_TICK_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
 class Undone:
     """`patch` is a file that `git apply` takes to bring back what was removed.
 
-    `not_covered` could not be restored. `left_alone` holds what is probably someone else's.
+    `caches` says where whole folders were moved to. `not_covered` could not be restored, and
+    `left_alone` is probably someone else's.
     """
 
     run: int
     paths: list[str]
     patch: str | None
+    caches: dict[str, str]
     not_covered: list[str]
     left_alone: list[str]
 
@@ -47,7 +54,7 @@ async def undo_last_run(tracker: ChangeTracker) -> Undone:
     if run.workspace != root and os.path.isdir(run.workspace):  # guard: wrong-workspace
         raise HistoryError(f"run {run.number} worked in {run.workspace}; undo it there")
     await recover(session, tracker.scanner, tracker.store)  # guard: killed-mid-change
-    run = _last_run(tracker)
+    run = _last_run(tracker)  # again, with what recovery has added
 
     net = net_changes(run.changes)
     uncovered = {path: why for path, steps in net.items() if (why := why_uncovered(steps))}
@@ -67,7 +74,13 @@ async def undo_last_run(tracker: ChangeTracker) -> Undone:
     patch = blobs.put(io.BytesIO(diff.patch)) if diff.patch else None
 
     session.note("undo_start", run=run.number, patch=patch)
-    kept_folders = restore(changes, now, tracker.boundary, blobs)
+    caches = _set_caches_aside(changes, now, run, tracker)
+    now = {
+        path: entry
+        for path, entry in now.items()
+        if caches.keys().isdisjoint([path, *parents(path)])
+    }
+    kept_folders = restore(changes, now, root, blobs)
     paths = [change.path for change in changes if not change.is_folder_only]
     close_calls(session, first_may_have_run=True)
     notice = (
@@ -80,13 +93,14 @@ async def undo_last_run(tracker: ChangeTracker) -> Undone:
         run.number,
         paths,
         patch and blobs.path(patch),
+        caches,
         [f"{path} ({why})" for path, why in uncovered.items()] + run.gaps,
         [f"{path}/ (it holds files that the run's record does not)" for path in kept_folders]
         + [f"{path} (it appeared after the agent was killed)" for path in run.changed_after_kill],
     )
 
 
-def _last_run(tracker: ChangeTracker) -> Run:
+def _last_run(tracker: ChangeTracker) -> RecordedRun:
     runs = [run for run in read_runs(tracker.session.notes) if not run.is_undone]
     if not runs:
         raise HistoryError(
@@ -111,7 +125,7 @@ def _conflicts(changes: list[Change], now: Snapshot, root: str, *, is_resumed: b
     for path, before, after in changes:
         current = now.get(path)
         # An interrupted undo leaves gaps where a kind changes, and folders opened for writing.
-        was_underway = is_resumed and is_folder(before) | is_folder(after)
+        was_underway = is_resumed and (is_folder(before) or is_folder(after))
         if current not in (before, after) and not (
             was_underway and (not current or is_folder(current))
         ):
@@ -127,6 +141,27 @@ def _conflicts(changes: list[Change], now: Snapshot, root: str, *, is_resumed: b
                 inside = (os.path.relpath(f"{folder}/{name}", root) for name in folders + files)
                 conflicts += [name for name in inside if name not in wanted]
     return conflicts
+
+
+def _set_caches_aside(
+    changes: list[Change], now: Snapshot, run: RecordedRun, tracker: ChangeTracker
+) -> dict[str, str]:
+    """A folder such as `.pytest_cache` ignores its own files, so only the folder is on record."""
+    boundary, moved = tracker.boundary, {}
+    for path, before, _ in changes:
+        full = os.path.join(boundary.root, path)
+        is_cache = before is None and is_folder(now.get(path)) and _is_cache_of(full, run)
+        if is_cache and not any(within(p, full) for p in (*boundary.protected, *boundary.hidden)):
+            shelf = tracker.store.private_folder("removed", os.urandom(8).hex())
+            moved[path] = str(shutil.move(full, shelf))
+    return moved
+
+
+def _is_cache_of(folder: str, run: RecordedRun) -> bool:
+    with suppress(OSError, ValueError):
+        tagged = os.lstat(f"{folder}/CACHEDIR.TAG").st_ctime
+        return tagged > datetime.fromisoformat(run.started).timestamp() - _CLOCK_TICK_SECONDS
+    return False
 
 
 def _some(paths: list[str]) -> str:
