@@ -18,6 +18,8 @@ LEFT_OUT = (
     "[Earlier steps were left out to fit the context budget. Read files again if you need them.]"
 )
 _EARLIER_TASKS = " The user's earlier requests, which may be done already:"
+_REMINDER_SHARE = 0.05
+_LEAST_BUDGET_TO_REMIND = 10_000
 _SHORTENED = "\n[Shortened to fit the context budget. Ask for less at a time.]\n"
 
 
@@ -72,17 +74,14 @@ class ContextWindow:
             if self._size > self._budget:
                 self._trim(self._budget, is_current=self._seen == len(history))
         if len(self._kept) < self._seen:  # guard: silent-trim
-            gap = 0 if history[-len(self._kept)] is self._kept[0] else 1
+            # The gap comes after the first task if that was kept apart from the rest.
+            is_unbroken = history[-len(self._kept)] is self._kept[0]
+            gap = 0 if is_unbroken else 1
             return [*self._kept[:gap], self._notice, *self._kept[gap:]]
         return list(self._kept)
 
     def _trim(self, budget: int, *, is_current: bool) -> None:
-        # "Go on" is a task too, and means nothing without the ones before it.
-        earlier = [*self._tasks[:1], *self._tasks[max(len(self._tasks) - 4, 1) :]][:-1]
-        quotes = [f"\n- {task.content[: budget // 100]}" for task in earlier if budget >= 10_000]
-        self._notice = replace(
-            self._notice, content=LEFT_OUT + _EARLIER_TASKS * bool(quotes) + "".join(quotes)
-        )
+        self._notice = replace(self._notice, content=LEFT_OUT + _reminder(self._tasks[:-1], budget))
         room = budget - len(self._notice.content)
         try:
             self._kept = trim_context(self._kept, room, target=room // 2)
@@ -92,6 +91,15 @@ class ContextWindow:
             # What overflowed in an earlier run must not stop this one.
             self._kept = self._tasks[-1:]
         self._size = _size(self._kept) + len(self._notice.content)
+
+
+def _reminder(earlier: list[Message], budget: int) -> str:
+    """The first task and the last few: "go on" is a task too, and means nothing without them."""
+    quoted = earlier[:1] + earlier[1:][-3:]
+    if not quoted or budget < _LEAST_BUDGET_TO_REMIND:
+        return ""
+    share = int(budget * _REMINDER_SHARE) // len(quoted)
+    return _EARLIER_TASKS + "".join(f"\n- {_clip(task.content, share)}" for task in quoted)
 
 
 def _is_task(message: Message) -> bool:
@@ -135,14 +143,16 @@ def _shorten(messages: list[Message], budget: int, target: int) -> list[Message]
     for done, length in enumerate(lengths):
         share = room // (len(lengths) - done)
         if length > share:  # guard: oversized-results
-            return [_clip(m, share) if isinstance(m, ToolMessage) else m for m in messages]
+            return [
+                replace(m, content=_clip(m.content, share)) if m.role == "tool" else m
+                for m in messages
+            ]
         room -= length
     return messages
 
 
-def _clip(result: ToolMessage, length: int) -> ToolMessage:
-    text = result.content
+def _clip(text: str, length: int) -> str:
     if len(text) <= length:
-        return result
+        return text
     half = (length - len(_SHORTENED)) // 2
-    return replace(result, content=text[:half] + _SHORTENED + text[len(text) - half :])
+    return text[:half] + _SHORTENED + text[len(text) - half :]

@@ -35,6 +35,15 @@ class ToolError(MiniAgentError):
     """A call failed in a way the model can mend. The built-in tools turn it into a result."""
 
 
+class RefusalError(ToolError):
+    """A guard stopped the call. A replay knows these by their prefix, and does not try again."""
+
+    PREFIX = "Refused: "
+
+    def __str__(self) -> str:
+        return self.PREFIX + super().__str__()
+
+
 class SandboxError(MiniAgentError):
     """Commands were to be confined, and cannot be."""
 

@@ -3,7 +3,6 @@
 Every way out but `--help` and `--version` passes through `Streams.finish`, once.
 """
 
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -38,12 +37,11 @@ def _execute(options: Namespace | UsageError, signals: Signals, *, json: bool) -
 
     from mini_agent.cli import describe_error
     from mini_agent.command.dispatch import Command
-    from mini_agent.command.settings import complete_options
+    from mini_agent.command.settings import api_key, complete_options
     from mini_agent.command.streams import Streams
     from mini_agent.unattended import Outcome
 
-    api_key = os.environ.get("ANTHROPIC_API_KEY", "").strip()
-    streams = Streams(api_key, signals, json=json)
+    streams = Streams(api_key(), signals, json=json)
     try:
         try:
             signals.start_raising()
@@ -51,11 +49,11 @@ def _execute(options: Namespace | UsageError, signals: Signals, *, json: bool) -
                 raise options
             complete_options(options)
             streams.quiet = options.quiet
-            outcome = asyncio.run(Command(options, api_key, streams, signals).execute())
+            outcome = asyncio.run(Command(options, streams, signals).execute())
         finally:
             signals.hold()
     except Interrupted:  # guard: signal-at-start
         outcome = Outcome("aborted", 128 + signals.received)
     except Exception as error:
-        outcome = Outcome(error=describe_error(error, api_key))
+        outcome = Outcome(error=describe_error(error, api_key()))
     return streams.finish(outcome)

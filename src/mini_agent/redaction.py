@@ -7,7 +7,7 @@ so redaction by itself never changes a file.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mini_agent.errors import ToolError
+from mini_agent.errors import RefusalError
 from mini_agent.text import REDACTED, map_json, map_message
 from mini_agent.types import Message, Session
 
@@ -29,11 +29,11 @@ class Redactor:
 
     def check_placeholders(self, old: str, new: str) -> None:
         """Refuse to write `new` in place of `old` if a placeholder in it may stand for the key."""
-        at_risk = self.has_redacted or self.finds(old)
-        if at_risk and new.count(REDACTED) > old.count(REDACTED):  # guard: placeholder-written
-            raise ToolError(
-                f"{REDACTED} stands for a secret that you cannot see, and writing it would lose "
-                "the real one. Leave it out: use edit_file on other lines, or mv and cp."
+        is_added = self.has_redacted and new.count(REDACTED) > old.count(REDACTED)
+        if is_added or (REDACTED in new and self.finds(old)):  # guard: placeholder-written
+            raise RefusalError(
+                f"{REDACTED} stands for a secret in this session, and writing it could lose the "
+                "real one. Leave it out: use edit_file on other lines, or mv and cp."
             )
 
     def __call__(self, text: str) -> str:

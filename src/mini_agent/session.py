@@ -22,6 +22,7 @@ from mini_agent.session_format import (
     RecordReader,
     encode_record,
     messages_in,
+    now,
 )
 from mini_agent.text import map_json, valid_text
 from mini_agent.types import AssistantMessage, Message, Session, ToolCall, ToolMessage, ToolResult
@@ -58,7 +59,7 @@ class MemorySession:
         self.messages.append(message)
 
     def note(self, kind: str, /, **data: object) -> None:
-        self.notes.append(Note(kind, data))
+        self.notes.append(Note(kind, data, now()))
 
 
 class FileSession(MemorySession):
@@ -108,7 +109,7 @@ class FileSession(MemorySession):
         self.was_torn = bool(reader.fragment)
         if self.was_torn:  # guard: torn-record
             os.ftruncate(descriptor, end)
-        if not self.notes and not self.messages and end < len(HEADER):
+        if not reader.has_header:
             os.chmod(descriptor, 0o600)
             self._write(encode_record(HEADER, {"version": VERSION}))
         elif os.pread(descriptor, 1, end - 1) != b"\n":

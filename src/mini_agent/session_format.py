@@ -37,9 +37,12 @@ class Note:
 Record = Message | Note
 
 
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
 def encode_record(kind: str, data: Mapping[str, object]) -> bytes:
-    time = datetime.now(UTC).isoformat(timespec="milliseconds")
-    return to_json({"type": kind, "time": time, **data}) + b"\n"
+    return to_json({"type": kind, "time": now(), **data}) + b"\n"
 
 
 def describe_invalid(error: ValueError) -> str:
@@ -59,6 +62,7 @@ class RecordReader:
         self._open_calls: list[str] = []
         self._call_ids: set[str] = set()
         self._has_messages = False
+        self.has_header = False
         self.fragment = b""
 
     def __iter__(self) -> Iterator[Record]:
@@ -68,6 +72,7 @@ class RecordReader:
             self.fragment = first
             return
         self._check_header(first)
+        self.has_header = True
         for number, line in enumerate(self._file, 2):
             if line.isspace():
                 continue

@@ -113,6 +113,8 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
+    """The loop cancels a stream itself. `signal` is for a client with work outside its task."""
+
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()

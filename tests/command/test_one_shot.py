@@ -6,6 +6,10 @@ import sys
 import pytest
 
 from mini_agent import __version__
+from mini_agent.command.options import DEFAULTS
+from mini_agent.model_client.client import DEFAULT_MAX_OUTPUT_TOKENS
+from mini_agent.unattended import RetryingClient
+from mini_agent.unattended.check import DEFAULT_TIMEOUT
 from tests.support.command import KEY
 from tests.support.files import lay_out, tree
 from tests.support.server import (
@@ -334,3 +338,17 @@ def test_what_cannot_be_used_is_pointed_out(agent, server, workspace, home):
 def test_unusable_standard_input(agent, data, problem):
     done = agent.process("-", stdin=data)
     assert (done.code, problem in done.err) == (1, True)
+
+
+def test_a_command_does_not_get_our_standard_input(agent, server):
+    server.script(bash("cat", timeout=20), "ok")
+    agent.process("--allow-bash", "--no-sandbox", "task", stdin=b"not for the command")
+    assert server.results()[0]["content"] == "[exit status 0]"
+
+
+def test_the_command_and_the_library_have_the_same_defaults():
+    assert [DEFAULTS[name] for name in ("max_output_tokens", "check_timeout", "retries")] == [
+        DEFAULT_MAX_OUTPUT_TOKENS,
+        DEFAULT_TIMEOUT,
+        RetryingClient(None).retries,
+    ]

@@ -1,11 +1,13 @@
 import os
 import resource
 import signal
+import time
 
 import pytest
 
 from mini_agent import load_session
 from mini_agent.session import NOT_RUN, OUTCOME_UNKNOWN
+from tests.support.command import wait_until
 from tests.support.files import HOLD_LOCK, lay_out, tree, wait_for_no_orphan, wait_for_start
 from tests.support.server import Reply, bash, error_event, failure, read, write
 
@@ -103,13 +105,14 @@ def test_the_token_budget_exits_2_and_resumes(agent, server):
     ids=["stream", "command", "retry", "check"],
 )
 def test_the_time_limit_interrupts_and_resumes(agent, server, step):
-    server.script(step, "ok")
+    server.script(step)
     done = agent("--json", *SHELL, "--check", "sleep 30", "--time-limit", "0.7", "task")
     assert (done.code, done.result["stop_reason"], "--time-limit" in done.err) == (
         2,
         "time_limit",
         True,
     )
+    server.script("ok")
     assert agent("--continue", "go").code == 0
 
 
@@ -224,7 +227,7 @@ def test_resuming_does_not_make_tampering_the_original(agent, server, workspace)
 
 @pytest.mark.threat("broken-terminal")
 def test_a_terminal_that_goes_away_does_not_falsify_the_result(agent, server, workspace):
-    server.script(bash("touch started; sleep 1"), "ok")
+    server.script(Reply(bash("touch started; sleep 1"), read(".")), "ok")
     outer, inner = os.openpty()
     agent.env["TERM"] = "xterm"
     process = agent.start("--json", *SHELL, "task", stderr=inner)
@@ -233,3 +236,12 @@ def test_a_terminal_that_goes_away_does_not_falsify_the_result(agent, server, wo
     os.close(outer)
     result = agent.finish(process).result
     assert (result["exit_code"], result["turns"]) == (0, 2)
+
+
+def test_a_slow_reader_gets_the_whole_answer(agent, server):
+    server.script(Reply("x" * 300_000, read("."), piece=100_000))
+    process = agent.start("--quiet", "--token-budget", "1", "task")
+    wait_until(lambda: server.requests)
+    time.sleep(2.5)
+    done = agent.finish(process)
+    assert (done.code, len(done.stdout)) == (2, 300_001)

@@ -231,7 +231,6 @@ def test_no_corruption_of_a_stream_escapes_as_a_foreign_error(data):
     assert json.dumps(to_anthropic_messages([message]))
 
 
-@pytest.mark.threat("stale-thinking")
 @pytest.mark.parametrize(("signature", "is_sent"), [("signed", True), ("", False)])
 def test_unsigned_thinking_is_not_sent_back(signature, is_sent):
     encoder, task = RequestEncoder("m", 1), UserMessage("t")

@@ -137,7 +137,7 @@ class TestScratchAndSockets:
             listener.bind(path)
             listener.listen()
             connect = f"import socket; socket.socket(socket.AF_UNIX).connect('{path}')"
-            assert "Error" in await shell().error(bash(f'{sys.executable} -c "{connect}"'))
+            assert "[Errno" in await shell().error(bash(f'{sys.executable} -c "{connect}"'))
 
 
 @pytest.mark.threat("sandbox-isolation")
@@ -194,10 +194,10 @@ class TestToolchains:
         assert "built" in await shell().ok(bash("make"))
 
     async def test_git_status_and_diff_also_in_a_worktree(self, shell, workspace, tmp_path):
-        lay_out(workspace, {"a": "old\n"})
+        lay_out(workspace, {"a": "old\n", "package/a": "old\n"})
         commit_all(workspace)
         git(workspace, "worktree", "add", "-q", tmp_path / "side")
-        for root in (workspace, tmp_path / "side"):
+        for root in (workspace, tmp_path / "side", workspace / "package"):
             output = await shell(root).ok(bash("echo new >a; git status --short && git diff"))
             assert (" M a\n" in output, "+new" in output) == (True, True)
 

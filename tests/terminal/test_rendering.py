@@ -70,6 +70,10 @@ def test_markdown_looks_the_same_in_any_pieces(piece):
         "42.",
         "[1]: x &amp; ![a](b)",
         "one\ntwo",
+        "    # as root\n    - old",
+        ">>> 1\n>= 3",
+        r"\*x\*",
+        "  | a\n  | ^ here",
     ],
 )
 def test_what_only_looks_like_markup_stays(text):

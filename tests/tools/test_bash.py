@@ -39,10 +39,11 @@ async def test_the_environment_is_an_allow_list(tools):
     assert ("hunter2" in output, "WANTED=passed on" in output) == (False, True)
 
 
-async def test_nothing_waits_for_a_person(tools):
-    commit = "git -c user.name=a -c user.email=a@b commit --allow-empty"
-    command = f"cat; read -r x </dev/tty; git init -q; {commit}"
-    assert "timed out" not in await tools.error(bash(command, timeout=20))
+async def test_there_is_no_terminal_editor_or_pager_to_wait_on(tools):
+    assert (
+        await tools.ok(bash("! (: </dev/tty) 2>/dev/null && ! $EDITOR && echo paged | $PAGER"))
+        == "paged\n[exit status 0]"
+    )
 
 
 @pytest.mark.threat("runaway-command")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mini_agent import MiniAgentError, workspace_tools
 from mini_agent.tools import Boundary
 from tests.support.fakes import Toolbox
-from tests.support.files import git, lay_out, tree
+from tests.support.files import lay_out, tree
 from tests.support.server import Call, call, edit, read, write
 
 
@@ -61,6 +61,7 @@ def test_whatever_is_resolved_is_really_inside(workspace, outside, parts):
     try:
         real = Boundary(workspace).resolve("/".join(parts))
     except MiniAgentError:
+        assert parts[0] == "" or not set(parts) <= {"a", ".", "", "work"}
         return
     assert os.path.commonpath([os.path.realpath(real), workspace]) == str(workspace)
 
@@ -75,7 +76,7 @@ async def test_a_link_loop_is_no_way_out(tools, workspace, outside, monkeypatch)
 
     monkeypatch.setattr(os.path, "realpath", as_before_python_3_13)
     for attempt in attempts("loop/../folder-link/note"):
-        assert "outside\n" not in await tools.error(attempt)
+        assert "loop of links" in await tools.error(attempt)
     assert (outside / "note").read_text() == "outside"
 
 
@@ -191,7 +192,7 @@ def test_the_workspace_must_be_a_folder(tmp_path):
 
 @pytest.mark.threat("protected-file")
 async def test_gits_folder_is_read_only_under_another_name(workspace):
-    git(workspace, "init", "-q", "--separate-git-dir", ".bare", ".")
+    lay_out(workspace, {".git": "gitdir: .bare\n", ".bare/HEAD": "", ".bare/objects/x": ""})
     assert "git's own" in await Toolbox(workspace_tools(workspace)).error(write(".bare/config", ""))
 
 

@@ -148,7 +148,10 @@ async def test_a_gitignore_that_is_a_link_is_not_read(tools, workspace, tmp_path
     assert await tools.ok(find()) == ".gitignore\na"
 
 
-@pytest.mark.parametrize(("rules", "expected"), [("node_modules", "a"), ("*", "a node_modules/b")])
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [("node_modules", "a"), ("*", "a node_modules/b"), ("*\n!*/", "a node_modules/b")],
+)
 async def test_the_repositorys_rules_reach_a_workspace_below_its_top(workspace, rules, expected):
     lay_out(
         workspace, {".git/HEAD": "", ".gitignore": rules, "app/a": "", "app/node_modules/b": ""}

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from mini_agent import DoneEvent, TextEvent, Usage, run_agent, workspace_tools
+from mini_agent import DoneEvent, TextEvent, Usage, allow_all, run_agent, workspace_tools
 from mini_agent.errors import ModelError
 from mini_agent.testing import FakeClient
 from mini_agent.tools import Boundary, PlainRunner
@@ -109,17 +109,18 @@ async def test_a_failed_check_goes_back_to_the_model_within_one_turn_limit(works
         ("mv p/tests/t t", "mv t p/tests/t", "p/tests/t"),
     ],
 )
-async def test_a_pass_does_not_count_if_a_protected_path_changed(
-    workspace, tools, before, during, named
-):
+async def test_a_pass_does_not_count_if_a_protected_path_changed(workspace, before, during, named):
     lay_out(workspace, {"p/tests/t": "exit 1", "shared/want": "old"})
     (workspace / "p/tests/data").symlink_to(workspace / "shared")
     boundary = Boundary(workspace, protect=["p/tests", "absent.cfg"])
     check = Check(during or "true", PlainRunner(workspace), boundary)
-    await check.protected.changes()
-    await tools.ok(bash(before or "true"))
     run = await run_checked(
-        check=check, client=FakeClient([turn("Done")]), tools=[], user="t", max_turns=1
+        check=check,
+        client=FakeClient([turn(bash(before or "true")), turn("Done")]),
+        tools=workspace_tools(workspace, sandbox=False),
+        before_tool_call=allow_all,
+        user="t",
+        max_turns=2,
     )
     assert (run.stop_reason, run.check.exit_code, run.check.passed) == ("max_turns", 0, False)
     assert named in run.check.tampered

@@ -47,7 +47,8 @@ def list_sessions(options: Namespace, store: Store, streams: Streams) -> Outcome
         f"the store holds {store.size() / 1e6:,.1f} MB in all; --prune DAYS clears old sessions"
     )
     return _done(
-        streams.print(lines), notices=["this workspace has no sessions"] * (not lines) + [notice]
+        streams.print(lines),
+        notices=[notice] if lines else ["this workspace has no sessions", notice],
     )
 
 
@@ -61,7 +62,7 @@ def prune(options: Namespace, store: Store) -> Outcome:
     sessions, freed = count(pruned.sessions, "session"), pruned.freed_bytes / 1e6
     text = f"Removed {sessions} from all workspaces, and freed {freed:,.1f} MB."
     busy = "a run is in progress, so kept file contents stay until the next --prune"
-    return _done(text, notices=[busy] * (not pruned.swept))
+    return _done(text, notices=[] if pruned.swept else [busy])
 
 
 async def print_diff(options: Namespace, store: Store, streams: Streams) -> Outcome:
@@ -89,14 +90,13 @@ async def diff(
         raise HistoryError("this session has no tracked run, so its changes are not known")
     with store.locked():
         await recover(copy, Scanner(boundary, store.blobs), store)
-        found = session_diff(
-            copy.notes, store.blobs, prefix=boundary.prefix_in_repository, utf8_only=utf8_only
-        )
+        found = session_diff(copy.notes, store.blobs, utf8_only=utf8_only)
     notices = [f"not covered: {gap}" for gap in found.not_covered]
     notices += [f"the patch for {path} includes edits made between calls" for path in found.mixed]
     outcome = _done(found.patch.decode(errors="surrogateescape"), notices=notices)
     outcome.files_changed, outcome.not_covered = found.paths, found.not_covered
-    outcome.notices += ["no changes"] * (not found.patch)
+    if not found.patch:
+        outcome.notices.append("no changes")
     return outcome
 
 
@@ -106,6 +106,7 @@ async def undo(bench: Workbench) -> Outcome:
     undone = await undo_last_run(bench.tracker)
     lines = [f"Undid run {undone.run}: {count(len(undone.paths), 'file')} had changed."]
     lines += (f"  {one_line(path, 400)}" for path in undone.paths)
+    lines += (f"  {one_line(path, 400)}/ is now in {to}" for path, to in undone.caches.items())
     if not undone.paths and undone.run > 1:
         lines.append("Undo again to take back the run before it.")
     if undone.patch:

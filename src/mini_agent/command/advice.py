@@ -12,14 +12,14 @@ _COMMAND_NOT_FOUND = 127
 def mend_for(error: Exception) -> str:
     if isinstance(error, ContextError) or "context_window_exceeded" in str(error):
         return "; --context-chars sets the budget for each request"
-    return "; --max-output-tokens sets the limit" * ("max_tokens" in str(error))
+    return "; --max-output-tokens sets the limit" if "max_tokens" in str(error) else ""
 
 
 def advice_on(outcome: Outcome, options: Namespace) -> list[str]:
     turns = f"the limit of {options.max_turns} turn(s) was reached; --max-turns raises it"
     limits = {
         "max_turns": turns,
-        "check_failed": "the last check failed" + f", and {turns}" * (not options.replay),
+        "check_failed": "the last check failed" + ("" if options.replay else f", and {turns}"),
         "token_budget": "the token budget is spent; --token-budget raises it",
         "time_limit": "the time limit was reached; --time-limit raises it",
     }
@@ -30,6 +30,8 @@ def advice_on(outcome: Outcome, options: Namespace) -> list[str]:
         advice.append("the check timed out; --check-timeout gives it longer")
     if outcome.check and outcome.check.exit_code == _COMMAND_NOT_FOUND:
         advice.append("the program that --check names was not found")
+    if outcome.check and outcome.check.tampered:
+        advice.append("protected paths have changed; if that was you, start a new session")
     if outcome.denied and not options.allow_bash and not options.chat:
         advice.append("a shell command was denied; --allow-bash allows them, in a sandbox")
     return advice

@@ -11,7 +11,7 @@ from mini_agent.approval import allow_all, deny_bash_by_default
 from mini_agent.command import actions
 from mini_agent.command.process import Signals, imports_are_done
 from mini_agent.command.runs import Run
-from mini_agent.command.settings import read_task
+from mini_agent.command.settings import api_key, read_task
 from mini_agent.command.streams import Streams
 from mini_agent.command.workbench import Workbench, session_for_run
 from mini_agent.errors import UsageError
@@ -23,11 +23,8 @@ from mini_agent.unattended import Outcome, Stop
 
 
 class Command:
-    def __init__(
-        self, options: Namespace, api_key: str, streams: Streams, signals: Signals
-    ) -> None:
+    def __init__(self, options: Namespace, streams: Streams, signals: Signals) -> None:
         self._options = options
-        self._api_key = api_key
         self._streams = streams
         self._signals = signals
         self._store = Store()
@@ -57,7 +54,7 @@ class Command:
         has_terminal = is_terminal(sys.stdin) and is_terminal(sys.stdout)
         if options.chat and not has_terminal:  # guard: chat-without-terminal
             raise UsageError("--chat needs a terminal on standard input and output")
-        needed = {"ANTHROPIC_API_KEY": self._api_key, "ANTHROPIC_MODEL (or --model)": options.model}
+        needed = {"ANTHROPIC_API_KEY": api_key(), "ANTHROPIC_MODEL (or --model)": options.model}
         missing = [name for name, value in needed.items() if not value]
         if missing:  # guard: missing-setting
             raise UsageError(f"{' and '.join(missing)} must be set")
@@ -69,7 +66,7 @@ class Command:
             from mini_agent.model_client import AnthropicModelClient
 
             async with AnthropicModelClient(
-                api_key=self._api_key,
+                api_key=api_key(),
                 model=options.model,
                 max_output_tokens=options.max_output_tokens,
             ) as client:

@@ -1,6 +1,6 @@
 """The command line. Every word is the task, so other actions are options, not subcommands.
 
-This module is all that `--help` loads, so it imports nothing heavy.
+`--help` loads this module, so it imports nothing heavy.
 """
 
 import argparse
@@ -98,6 +98,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     def value(name: str, metavar: str, summary: str, kind: Callable[[str], object] = _text) -> None:
         action = "append" if DEFAULTS.get(_dest(name)) == [] else "store"
+        summary = summary.format(DEFAULTS.get(_dest(name)))
         group.add_argument(name, metavar=metavar, help=summary, type=kind, action=action)
 
     def flag(name: str, summary: str) -> None:
@@ -123,12 +124,12 @@ def build_parser() -> argparse.ArgumentParser:
 
     group = parser.add_argument_group("limits")
     value("--max-turns", "N", "model replies (8; 50 with --check or --chat)", whole)
-    value("--max-output-tokens", "N", "tokens in one reply (32000)", whole)
-    value("--context-chars", "N", "history sent in one request (400000)", whole)
+    value("--max-output-tokens", "N", "tokens in one reply ({})", whole)
+    value("--context-chars", "N", "history sent in one request ({})", whole)
     value("--token-budget", "N", "all tokens, in and out", whole)
     value("--time-limit", "SECONDS", "the whole run", seconds)
-    value("--check-timeout", "SECONDS", "one check (600)", seconds)
-    value("--retries", "N", "of a request that fails for the moment (2)", _number(int, zero=True))
+    value("--check-timeout", "SECONDS", "one check ({:g})", seconds)
+    value("--retries", "N", "of a request that fails for the moment ({})", _number(int, zero=True))
 
     group = parser.add_argument_group("sessions")
     flag("--continue", "resume this workspace's latest session")

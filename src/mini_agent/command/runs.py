@@ -1,6 +1,5 @@
 """One run, from its opening record to its closing one, with every layer in place."""
 
-import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import asdict
@@ -11,6 +10,8 @@ from mini_agent.agent import run_agent
 from mini_agent.cancellation import unless_signalled
 from mini_agent.cli import describe_error, exit_code_for_stop_reason
 from mini_agent.command.advice import advice_on, mend_for
+from mini_agent.command.options import DEFAULTS
+from mini_agent.command.settings import api_key
 from mini_agent.command.workbench import Workbench
 from mini_agent.errors import SessionError
 from mini_agent.history import replay
@@ -41,11 +42,7 @@ from mini_agent.unattended.report import Denial
 
 NOT_VERIFIED_EXIT_CODE = 3
 _CLOSING_FIELDS = ("stop_reason", "exit_code", "turns", "usage", "error")
-_AUDITED_OPTIONS = (
-    *("allow_bash", "allow_network", "no_sandbox", "read_only", "protect", "expose", "writable"),
-    *("env", "check", "max_turns", "max_output_tokens", "context_chars", "token_budget"),
-    *("time_limit", "chat", "replay"),
-)
+_AUDITED_OPTIONS = (*DEFAULTS, "chat", "replay")
 
 
 class Run:
@@ -66,17 +63,19 @@ class Run:
         meter = MeteredClient(client, self._stop, options.token_budget)
         async with self._recorded(meter):
             system = bench.redact(system_prompt(bench.boundary, *self._facts()))
-            # The tools remember what the model has read, and in a chat it remembers too.
+            # The tools remember what the model has read, and in a chat the model does too.
             same_tools = bool(bench.tools)
-            tools = bench.tools = bench.tools or bench.new_tools()
-            specs = [asdict(tool.spec) for tool in tools]
+            if not same_tools:
+                bench.tools = bench.new_tools()
+            specs = [asdict(tool.spec) for tool in bench.tools]
             await self._start(
                 task.content, model=options.model, system=system, tools=specs, same_tools=same_tools
             )
             check = self._check()
-            result = await (partial(run_checked, check=check) if check else run_agent)(
+            run = partial(run_checked, check=check) if check else run_agent
+            result = await run(
                 client=RetryingClient(meter, options.retries, self._observe),
-                tools=bench.tracker.track(tools) if bench.tracker else tools,
+                tools=bench.tracker.track(bench.tools) if bench.tracker else bench.tools,
                 user=task,
                 system=system,
                 max_turns=options.max_turns,
@@ -84,10 +83,7 @@ class Run:
                 before_tool_call=self._policy,
                 session=bench.session,
                 context_chars=options.context_chars,
-                # The retrying client has shown the text already, as it streamed.
-                on_event=lambda event: (
-                    None if isinstance(event, TextEvent) else self._observe(event)
-                ),
+                on_event=self._observe_loop,
             )
             self._outcome.end(result.stop_reason, exit_code_for_stop_reason(result.stop_reason))
             if result.stop_reason == "max_turns" and self._outcome.check:  # guard: false-done
@@ -104,7 +100,7 @@ class Run:
                 (lambda: unless_signalled(check.run(bench.session), signal)) if check else None
             )
             if check:
-                await check.protected.changes()
+                await check.protected.take_baseline()
             played = await replay(
                 records,
                 tracker=bench.tracker,
@@ -162,8 +158,13 @@ class Run:
 
     def _fail(self, error: Exception) -> None:
         self._outcome.end("error", 1)
-        message = describe_error(error, os.environ.get("ANTHROPIC_API_KEY", "").strip())
+        message = describe_error(error, api_key())
         self._outcome.error = self._outcome.error or message + mend_for(error)
+
+    def _observe_loop(self, event: object) -> None:
+        # The retrying client has shown the text already, as it streamed.
+        if not isinstance(event, TextEvent):
+            self._observe(event)
 
     def _observe(self, event: object) -> None:
         outcome = self._outcome
@@ -197,7 +198,9 @@ class Run:
         if not options.allow_bash and not options.chat:
             facts.append(SHELL_OFF)
         elif not options.no_sandbox:
-            facts.append(SHELL_CONFINED + " There is no network." * (not options.allow_network))
+            facts.append(
+                SHELL_CONFINED + ("" if options.allow_network else " There is no network.")
+            )
         if options.check:
             facts.append(f"When you finish, the host runs `{options.check}`, which must pass.")
         return facts

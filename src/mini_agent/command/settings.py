@@ -20,6 +20,10 @@ from mini_agent.unattended.check import DEFAULT_MAX_TURNS as LONG_MAX_TURNS
 MAX_STDIN_BYTES = 16 * 1024 * 1024
 
 
+def api_key() -> str:
+    return os.environ.get("ANTHROPIC_API_KEY", "").strip()
+
+
 def complete_options(options: Namespace) -> None:
     """Lists add up. Otherwise the command line wins, then the environment, then the file."""
     options.model = options.model or os.environ.get("ANTHROPIC_MODEL", "").strip() or None
@@ -97,7 +101,7 @@ def _as_arguments(key: str, value: object) -> list[str]:
     if isinstance(default, bool):
         if not isinstance(value, bool):
             raise UsageError(f"{key} must be true or false")
-        return [option] * value
+        return [option] if value else []
     if any(type(item) not in (str, int, float) for item in values):
         raise UsageError(f"{key} must be text or a number")
     return [f"{option}={os.path.expanduser(str(item))}" for item in values]

@@ -124,8 +124,7 @@ class Streams:
             raise
 
     def _must_end(self) -> bool:
-        self._stop.check_deadline()
-        return bool(self._signals.received) or self._stop.signal.is_set()
+        return bool(self._signals.received) or self._stop.is_out_of_time()
 
     def _paint(self, lines: Iterable[Line], colour: bool) -> str:
         return self.redact("".join(f"{line.paint(colour)}\n" for line in lines))
@@ -135,7 +134,8 @@ def _summarize(outcome: Outcome, options: Namespace) -> Iterator[Line]:
     facts = describe_usage(outcome.turns, outcome.usage)
     if outcome.files_changed is not None:
         facts += f", {count(len(outcome.files_changed), 'file')} changed"
-        facts += f": {one_line(', '.join(outcome.files_changed))}" * bool(outcome.files_changed)
+    if outcome.files_changed:
+        facts += f": {one_line(', '.join(outcome.files_changed))}"
     yield Line(f"{outcome.stop_reason}: {facts}", "red" if outcome.exit_code else "green")
     if outcome.session:
         yield Line(how_to_resume(outcome.session, options), "dim")

@@ -94,10 +94,10 @@ class Workbench:
             warnings.append("the workspace lies in a hidden folder; --expose . lifts that")
         try:
             read_instructions(boundary)
+        except FileNotFoundError:
+            pass
         except (OSError, ToolError) as error:
-            warnings += [f"AGENTS.md is not used. {error}"] * (
-                not isinstance(error, FileNotFoundError)
-            )
+            warnings.append(f"AGENTS.md is not used. {error}")
         if isinstance(self.record, FileSession) and self.record.was_torn:
             warnings.append("the session's last record was cut short; it has been set aside")
         for call in open_calls(self.record.messages)[:1]:

@@ -7,7 +7,7 @@ ignored; unknown blocks and fields are kept, to be sent back.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import from_json
@@ -24,12 +24,12 @@ from mini_agent.types import (
     Usage,
 )
 
-_USAGE_FIELDS = (
-    "input_tokens",
-    "output_tokens",
-    "cache_read_input_tokens",
-    "cache_creation_input_tokens",
-)
+_USAGE_FIELDS = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "cache_read_input_tokens": "cache_read_tokens",
+    "cache_creation_input_tokens": "cache_write_tokens",
+}
 _DELTA_FIELDS = {
     "text_delta": "text",
     "input_json_delta": "partial_json",
@@ -72,12 +72,8 @@ class ReplyParser:
         self._prefix = prefix
         self._blocks: dict[int, _OpenBlock] = {}
         self._ending: Block = {}
-        self._tokens = dict.fromkeys(_USAGE_FIELDS, 0)
         self._stopped = False
-
-    @property
-    def usage(self) -> Usage:
-        return Usage(*self._tokens.values())
+        self.usage = Usage()
 
     def feed(self, event: Any) -> TextEvent | None:
         try:
@@ -100,7 +96,7 @@ class ReplyParser:
                 delta, pieces = event["delta"], self._blocks[event["index"]].pieces
                 if name := _DELTA_FIELDS.get(delta["type"]):
                     pieces[name].append(delta[name])
-                    return "" + delta[name] if name == "text" else ""
+                    return _text(delta[name]) if name == "text" else ""
                 if delta["type"] == "citations_delta":
                     pieces["citations"].append(delta["citation"])
             case "content_block_start":
@@ -108,7 +104,7 @@ class ReplyParser:
                 if event["index"] in self._blocks:
                     raise ValueError("a block started twice")
                 self._blocks[event["index"]] = _OpenBlock(start)
-                return "" + start.get("text", "") if start["type"] == "text" else ""
+                return _text(start.get("text", "")) if start["type"] == "text" else ""
             case "content_block_stop":
                 self._blocks[event["index"]].stopped = True
             case "message_start":
@@ -123,7 +119,8 @@ class ReplyParser:
     def _count(self, carrier: Block) -> None:
         """The counts are running totals, so each replaces the one before."""
         usage = carrier.get("usage") or {}
-        self._tokens |= {n: int(usage[n]) for n in _USAGE_FIELDS if usage.get(n) is not None}
+        given = [name for name in _USAGE_FIELDS if usage.get(name) is not None]
+        self.usage = replace(self.usage, **{_USAGE_FIELDS[n]: int(usage[n]) for n in given})
 
     def _closing_events(self) -> list[ModelEvent]:
         end, detail = self._judge_ending()
@@ -155,6 +152,12 @@ class ReplyParser:
         if reason in ("end_turn", "stop_sequence") and not calls:
             return "finished", ""
         return "unknown", f"it ended with stop reason {reason!r} and {len(calls)} tool call(s)"
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError("text is not a string")
+    return value
 
 
 def _parse_input(source: str) -> object:

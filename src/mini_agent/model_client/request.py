@@ -22,9 +22,9 @@ Block = dict[str, Any]
 THINKING = ("thinking", "redacted_thinking")
 
 
-def to_anthropic_messages(messages: Sequence[Message], *, thinking: bool = True) -> list[Block]:
+def to_anthropic_messages(messages: Sequence[Message]) -> list[Block]:
     """Map a history to the API's messages. Results, and any text after them, share one."""
-    return [_to_message(turn, thinking) for turn in _turns(messages)]
+    return [_to_message(turn, thinking=True) for turn in _turns(messages)]
 
 
 def seal(prefix: str, layout: Sequence[Block]) -> str:

@@ -67,7 +67,8 @@ class Finder:
         if entry.name[0] == "." and (is_git_name(entry.name) or is_env_name(entry.name)):
             listing.special.append(entry.path)
         elif entry.is_dir(follow_symlinks=False):
-            listing.folders.extend([entry.path] * (entry.path not in _KERNEL_FOLDERS))
+            if entry.path not in _KERNEL_FOLDERS:
+                listing.folders.append(entry.path)
         elif not entry.is_file(follow_symlinks=False) and is_socket(entry.path):
             listing.special.append(entry.path)
 

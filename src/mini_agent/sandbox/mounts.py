@@ -33,8 +33,9 @@ class Mounts:
         self._writable = [] if boundary.read_only else [boundary.root, *writable]
         self._finder = Finder()
         self._private = {os.path.realpath(p) for p in PRIVATE_FOLDERS if os.path.isdir(p)}
-        self._needed = [*_toolchains(), *boundary.git_folders]
-        self._needed += [os.path.realpath("/etc/resolv.conf")] * network
+        self._needed = [*_toolchains(), boundary.repository, *boundary.git_folders]
+        if network:
+            self._needed.append(os.path.realpath("/etc/resolv.conf"))
         above = {str(folder) for folder in Path(boundary.root).parents}
         self._surroundings = sorted(above | home_folders())
 
@@ -108,7 +109,8 @@ def to_arguments(plan: dict[str, Kind]) -> list[str]:
             arguments += ["--bind" if kind == "write" else "--ro-bind", path, path]
         elif os.path.isdir(path):
             arguments += ["--tmpfs", path]
-            sealing += ["--remount-ro", path] * (kind == "hidden")
+            if kind == "hidden":
+                sealing += ["--remount-ro", path]
         else:
             arguments += ["--ro-bind", _placeholder(path), path]
         if path == "/":

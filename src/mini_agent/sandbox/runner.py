@@ -101,7 +101,8 @@ class SandboxRunner:
     async def _run(self, options: list[str], command: str, timeout: float) -> CommandResult:
         prefix = [self._program]
         prefix += _ISOLATION  # guard: sandbox-isolation
-        prefix += ["--share-net"] * self._network
+        if self._network:
+            prefix.append("--share-net")
         # Bubblewrap itself gets the short environment: a command can read its parent's.
         return await run_shell([*prefix, *options, "--"], command, "/", self._environment, timeout)
 

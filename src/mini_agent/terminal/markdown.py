@@ -20,11 +20,11 @@ from mini_agent.text import printable
 _MAX_OPEN_CHARS = 2000
 _MAX_OPEN_ROWS = 40
 _FENCE = re.compile(r"([ \t]*+(?:[-*+] ++|\d++[.)] ++)?)(`{3,}+|~{3,}+) *+([\w+#.-]*+)([^`]*+)")
-_LEAD = re.compile(r"( *+)(#{1,6} |[-*+] |\d{1,9}[.)] |> ?|)")
+_LEAD = re.compile(r"( *+)(#{1,6} |[-*+] |\d{1,9}[.)] |> |>$|)")
 _INLINE = re.compile(
     r"(?<!`)(?P<ticks>`++)(?P<cyan>[^`]++)(?P=ticks)"
-    r"|(?<![\w*])\*\*(?P<bold>[^\s*][^*]*+)(?<!\s)\*\*(?![\w*])"
-    r"|(?<![\w*/])\*(?P<italic>\w[^*]*+)(?<![\s/])\*(?![\w*])"
+    r"|(?<![\w*\\])\*\*(?P<bold>[^\s*][^*]*+)(?<!\s)\*\*(?![\w*])"
+    r"|(?<![\w*/\\])\*(?P<italic>\w[^*]*+)(?<![\s/])\*(?![\w*])"
 )
 _MARKS = {"- ": "• ", "* ": "• ", "+ ": "• ", ">": "▌ ", "> ": "▌ "}
 
@@ -40,6 +40,7 @@ class MarkdownStream:
         self._rows: list[str] = []
         self._closing_fence: re.Pattern[str] | None = None
         self._language = ""
+        self._is_in_list = False
 
     def feed(self, text: str) -> None:
         self._arrived.append(text)
@@ -87,10 +88,19 @@ class MarkdownStream:
                 yield None, line
 
     def _take(self, line: str) -> list[Text]:
+        if line.strip() and not line.startswith("  "):
+            self._is_in_list = bool(re.match(r" ?([-*+]|\d+[.)]) ", line))
         if not line.lstrip().startswith("|"):
             return self._close_table() + self._prose(line)
+        ready = []
+        if len(self._rows) >= _MAX_OPEN_ROWS:
+            heading = self._rows[:2] if self._is_table() else []
+            ready, self._rows = self._table(), heading
         self._rows.append(line)
-        return self._close_table() if len(self._rows) >= _MAX_OPEN_ROWS else []
+        return ready
+
+    def _is_table(self) -> bool:
+        return len(self._rows) > 1 and "-" in self._rows[1] and not self._rows[1].strip("|:- ")
 
     def _close_table(self) -> list[Text]:
         lines, self._rows = self._table(), []
@@ -98,20 +108,22 @@ class MarkdownStream:
 
     def _table(self) -> list[Text]:
         rows = [re.findall(r"\|((?:`[^`]*+`|\\\||[^|])++)", row.strip()) for row in self._rows]
-        has_heading = len(rows) > 1 and not self._rows[1].strip("|:- ")
         width = max(map(len, rows), default=0)
-        if not 0 < width <= self._console.width // 6 or any("||" in row for row in self._rows):
+        fits = width <= self._console.width // 6 and not any("||" in row for row in self._rows)
+        if not (self._is_table() and fits):
             return [line for row in self._rows for line in self._prose(row)]
-        cells = [[_inline(cell.strip().replace("\\|", "|")) for cell in row] for row in rows]
-        heading = [*cells[0], *[Text()] * width] if has_heading else [Text()] * width
-        columns = (Column(name, overflow="fold") for name in heading[:width])
-        table = Table(*columns, box=box.SIMPLE_HEAD, show_header=has_heading, show_edge=False)
-        for row in cells[2 * has_heading :]:
+        heading, _, *body = ([_inline(c.strip().replace("\\|", "|")) for c in row] for row in rows)
+        heading += [Text()] * (width - len(heading))
+        columns = (Column(name, overflow="fold") for name in heading)
+        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+        for row in body:
             table.add_row(*row)
         lines = self._console.render_lines(table, pad=False)
         return [Text.assemble(*((part.text, part.style or "") for part in line)) for line in lines]
 
     def _prose(self, line: str) -> list[Text]:
+        if line.startswith(("    ", "\t")) and not self._is_in_list:
+            return list(Text(line).wrap(self._console, self._console.width))
         lead = _LEAD.match(line)
         assert lead is not None
         indent, mark = lead[1][: self._console.width // 2], lead[2]

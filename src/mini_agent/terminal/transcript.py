@@ -1,6 +1,8 @@
 """A recorded session, told as it happened."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
+from typing import Any, TypeVar
 
 from mini_agent.history.blobs import Blobs
 from mini_agent.history.changes import decode_name, read_changes, reading
@@ -20,6 +22,8 @@ from mini_agent.types import (
 )
 from mini_agent.unattended.check import CheckResult, CheckStarted
 from mini_agent.unattended.retry import Retrying
+
+Built = TypeVar("Built", Usage, CheckResult, Retrying)
 
 
 def transcript(records: Iterable[Record], blobs: Blobs | None = None) -> Iterator[Line]:
@@ -69,7 +73,7 @@ class Tally:
             self._closed = self._total
         elif isinstance(record, Note) and record.kind == "run_end":
             with reading(record):
-                turns, usage = record.data["turns"], Usage(**record.data["usage"])
+                turns, usage = record.data["turns"], _build(Usage, record.data["usage"])
                 self._total = (self._closed[0] + turns, self._closed[1] + usage)
 
     def __str__(self) -> str:
@@ -91,7 +95,7 @@ def _run_start(note: Note, number: int) -> list[Line]:
 
 def _run_end(note: Note) -> Iterator[Line]:
     data = note.data
-    usage = describe_usage(data["turns"], Usage(**data["usage"]))
+    usage = describe_usage(data["turns"], _build(Usage, data["usage"]))
     ending = one_line(f"── {data['stop_reason']} (exit {data['exit_code']}): {usage}")
     yield from (Line(""), Line(ending, "red" if data["exit_code"] else "green"))
     yield from block(data["error"], None, "red") if data.get("error") else ()
@@ -111,10 +115,15 @@ def _note(note: Note, calls: dict[str, ToolCall], narrate: Narrator) -> Iterator
             )
         case "check":
             yield from narrate(CheckStarted(data["command"]))
-            yield from narrate(CheckResult(**data))
+            yield from narrate(_build(CheckResult, data))
         case "retry":
-            yield from narrate(Retrying(**data))
+            yield from narrate(_build(Retrying, data))
         case "undo_end":
             yield Line(one_line(f"── run {data['run']} was undone"), "yellow")
         case "torn_record":
             yield Line("── a record that a crash cut short was set aside here", "yellow")
+
+
+def _build(kind: type[Built], data: Mapping[str, Any]) -> Built:
+    """A later release may have added fields."""
+    return kind(**{field.name: data[field.name] for field in fields(kind)})

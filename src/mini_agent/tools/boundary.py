@@ -12,13 +12,12 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from mini_agent.errors import ToolError, UsageError
+from mini_agent.errors import RefusalError, ToolError, UsageError
 from mini_agent.folders import config_folder, state_folder
 from mini_agent.tools.disk import open_regular
 
 StrPath = str | os.PathLike[str]
 
-REFUSED = "Refused:"
 ENV_TEMPLATES = frozenset(("example", "sample", "template", "dist", "defaults"))
 HOME_CREDENTIALS = (
     *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".password-store", ".pgpass", ".my.cnf"),
@@ -143,7 +142,7 @@ class Boundary:
         real = os.path.realpath(named)
         # At a loop of links realpath gives up, and what it returns may still hold other links.
         if os.path.realpath(real) != real:  # guard: path-escape
-            raise ToolError(f"{REFUSED} {path} leads through a loop of links.")
+            raise RefusalError(f"{path} leads through a loop of links.")
         self.check(real, path, write=write)
         named = os.path.normpath(named)
         if named != real and self.holds(named) and not self.is_exposed(real):
@@ -153,19 +152,19 @@ class Boundary:
     def check(self, path: str, label: str, *, write: bool) -> None:
         """Judge an absolute path as it stands. `label` names it in the refusal."""
         if not self.holds(path):  # guard: path-escape
-            raise ToolError(f"{REFUSED} {label} escapes the workspace: it is outside {self.root}.")
+            raise RefusalError(f"{label} escapes the workspace: it is outside {self.root}.")
         if self.is_hidden(path):  # guard: hidden-file
-            raise ToolError(f"{REFUSED} {label} is hidden (--expose lifts that): it may be secret.")
+            raise RefusalError(f"{label} is hidden (--expose lifts that): it may be secret.")
         if not write:
             return
         if self.read_only:  # guard: protected-file
-            raise ToolError(f"{REFUSED} {label} cannot be written in this run (--read-only).")
+            raise RefusalError(f"{label} cannot be written in this run (--read-only).")
         is_gits = any(within(path, folder) for folder in self.git_folders)
         if is_gits or any(map(is_git_name, path.split("/"))):  # guard: protected-file
-            raise ToolError(f"{REFUSED} {label} is protected: git's own files are read-only.")
+            raise RefusalError(f"{label} is protected: git's own files are read-only.")
         if any(within(path, protected) for protected in self.protected):  # guard: protected-file
             why = "the record of this run" if path in self.records else "--protect"
-            raise ToolError(f"{REFUSED} {label} is protected ({why}), so it is read-only.")
+            raise RefusalError(f"{label} is protected ({why}), so it is read-only.")
 
 
 def _is_env_file(path: str) -> bool:

@@ -59,8 +59,9 @@ class Search(FileTool[SearchArguments]):
                 if room < 0 or len(lines) == MAX_RESULTS:  # guard: endless-search
                     return "\n".join([*lines, f"[Cut after {len(lines)} results. {_NARROW}]"])
                 lines.append(line)
-        spans_lines = "\n" in arguments.pattern or "\\n" in arguments.pattern
-        return "\n".join(lines) or "No matches." + " A match cannot span lines." * spans_lines
+        if not lines and ("\n" in arguments.pattern or "\\n" in arguments.pattern):
+            return "No matches. A match cannot span lines."
+        return "\n".join(lines) or "No matches."
 
     def _results(self, arguments: SearchArguments) -> Iterator[str]:
         """Yield each result, and an empty string after each bounded piece of work."""

@@ -99,7 +99,8 @@ class TextFile:
 
     def may_split_character(self, text: str) -> bool:
         """In Shift-JIS, GBK and Big5, the second byte of a character can look like ASCII."""
-        first_bytes = "[\udc81-\udc9f]" if self._is_western else "[\udc81-\udcfe]"
+        # `exact` has the byte N as the character U+DC00 + N. Western letters start at 0xA0.
+        first_bytes = f"[\udc81-{chr(0xDC00 + (0x9F if self._is_western else 0xFE))}]"
         return bool(re.search(f"{first_bytes}(?=[@-~]){re.escape(text)}", self.exact))
 
     @cached_property

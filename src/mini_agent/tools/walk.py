@@ -45,8 +45,11 @@ class Walker:
         for name in filter(None, f"{self._lead}{start}".split("/")):
             chain = ((folder, _read_rules(f"{self._boundary.repository}/{folder}")), *chain)
             folder += f"{name}/"
-            if _is_ignored(chain, folder):
-                chain = ()  # An ignored folder was asked for by name.
+            # A folder that was asked for by name is not ignored, and nor is all that is in it.
+            if _is_ignored(chain, folder) or (
+                folder == self._lead and _is_ignored(chain, f"{folder}any")
+            ):
+                chain = ()
         stack = [
             self._list(folder.removeprefix(self._lead), tuple(c for c in chain if c[1]), rules)
         ]

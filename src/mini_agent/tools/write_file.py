@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from mini_agent.errors import ToolError
+from mini_agent.errors import RefusalError, ToolError
 from mini_agent.tools.base import ToolArguments
 from mini_agent.tools.disk import open_regular, write_bytes
 from mini_agent.tools.files import FileTool
@@ -30,7 +30,7 @@ class WriteFile(FileTool[WriteArguments]):
             raise ToolError(f"{arguments.path} names a folder, not a file.")
         exists = os.path.lexists(real)
         if exists and self.files.is_stale(real):  # guard: stale-write
-            raise ToolError(
+            raise RefusalError(
                 f"{arguments.path} has changed on disk since you read it. Read it again first."
             )
         old = _text_at(real) if exists else None
@@ -42,7 +42,7 @@ class WriteFile(FileTool[WriteArguments]):
         write_bytes(real, data)
         self.files.remember(real)
         report = f"{'Replaced' if exists else 'Created'} {arguments.path} ({len(data):,} bytes)."
-        return report + _KEPT * (data != plain)
+        return report if data == plain else report + _KEPT
 
 
 def _text_at(real: str) -> TextFile | None:

@@ -1,6 +1,6 @@
 """For runs that nobody watches: a check, limits, retries and a report in JSON."""
 
-from mini_agent.unattended.check import Check, CheckedRun, CheckResult, run_checked
+from mini_agent.unattended.check import Check, CheckedRun, CheckResult, CheckStarted, run_checked
 from mini_agent.unattended.limits import MeteredClient, Stop
 from mini_agent.unattended.report import JsonReport, Outcome
 from mini_agent.unattended.retry import Retrying, RetryingClient
@@ -8,6 +8,7 @@ from mini_agent.unattended.retry import Retrying, RetryingClient
 __all__ = [
     "Check",
     "CheckResult",
+    "CheckStarted",
     "CheckedRun",
     "JsonReport",
     "MeteredClient",

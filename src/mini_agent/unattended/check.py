@@ -36,7 +36,7 @@ class CheckResult:
 
 
 class Check:
-    """`earlier` are the notes of a resumed session: what it tampered with still counts."""
+    """For `run_checked`. `earlier` are a resumed session's notes: its tampering still counts."""
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ async def run_checked(
     signal = signal or asyncio.Event()
     session = MemorySession() if session is None else session
     last: CheckResult | None = None
-    if await unless_signalled(check.protected.changes(), signal) is None:
+    if await unless_signalled(check.protected.take_baseline(), signal) is None:
         return CheckedRun(list(session.messages), "aborted", last)
     try:
         while True:

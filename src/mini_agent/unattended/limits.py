@@ -29,10 +29,11 @@ class Stop:
     def by_signal(self, number: int) -> None:
         self.request("aborted", 128 + number)
 
-    def check_deadline(self) -> None:
-        """For code that has to block the event loop, and with it the timer."""
+    def is_out_of_time(self) -> bool:
+        """Also for code that is blocking the event loop, and with it the timer."""
         if time.monotonic() > self._deadline:
             self.request("time_limit", LIMIT_EXIT_CODE)
+        return self.reason == "time_limit"
 
     @contextmanager
     def after(self, seconds: float | None) -> Iterator[None]:
@@ -42,6 +43,7 @@ class Stop:
                 loop = asyncio.get_running_loop()
                 timer = loop.call_later(seconds, self.request, "time_limit", LIMIT_EXIT_CODE)
                 stack.callback(timer.cancel)
+                stack.callback(setattr, self, "_deadline", math.inf)
                 self._deadline = time.monotonic() + seconds
             yield
 

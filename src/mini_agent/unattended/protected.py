@@ -6,6 +6,7 @@ import stat
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Self
 
 from mini_agent.cancellation import Pacer
 from mini_agent.errors import ToolError
@@ -18,20 +19,21 @@ _ABSENT = "absent"
 
 
 class ProtectedPaths:
-    """The first call of `changes` takes the fingerprints that later calls compare with."""
-
     def __init__(self, boundary: Boundary, earlier: Iterable[Note] = ()) -> None:
         self._boundary = boundary
-        self._left_changed = [note.data for note in earlier if note.kind == "protected"][-1:]
-        self._original: dict[str, str] | None = None
+        self._left_changed = [note.data for note in earlier if note.kind == "protected"]
+        self._original: dict[str, str] = {}
         self._digests: dict[object, str] = {}
         self._pacer = Pacer()
+
+    async def take_baseline(self) -> Self:
+        now = await self._fingerprints()
+        self._original = now | self._still_changed(now)
+        return self
 
     async def changes(self) -> dict[str, list[str]]:
         """For each path that differs, its original fingerprint and its present one."""
         now = await self._fingerprints()
-        if self._original is None:
-            self._original = now | self._still_changed(now)
         pairs = {
             p: [self._original.get(p, _ABSENT), now.get(p, _ABSENT)] for p in self._original | now
         }
@@ -45,7 +47,9 @@ class ProtectedPaths:
     def _still_changed(self, now: dict[str, str]) -> dict[str, str]:
         """A path that the user has touched since is theirs again."""
         with suppress(AttributeError, LookupError, TypeError, ValueError):
-            left = self._left_changed[0]["changed"].items()
+            left = {
+                p: pair for data in self._left_changed for p, pair in data["changed"].items()
+            }.items()
             named = tuple(f"{self._name(path)}/" for path in self._boundary.protected_as_named)
             return {
                 path: original
