@@ -3,11 +3,13 @@
 import os
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import nox
 
-PYTHONS = nox.project.python_versions(nox.project.load_toml("pyproject.toml"))
+PYPROJECT = nox.project.load_toml("pyproject.toml")
+PYTHONS = nox.project.python_versions(PYPROJECT)
 IN_CI = bool(os.environ.get("CI"))
 LAYERS_AND_ENTRY = ("sandbox/*", "unattended/*", "history/*", "terminal/*", "command/*", "*main*")
 LIVE_SETTINGS = ("ANTHROPIC_API_KEY", "ANTHROPIC_MODEL")
@@ -17,7 +19,7 @@ nox.options.error_on_missing_interpreters = IN_CI
 
 def install(session, *, editable=True):
     session.install("--require-hashes", "-r", "requirements.lock")
-    session.install("--no-deps", "--no-build-isolation", *["-e"] * editable, ".")
+    session.install("--no-deps", "--no-build-isolation", "--editable=." if editable else ".")
 
 
 @nox.session
@@ -58,7 +60,8 @@ def tests(session):
     not_core = ",".join(f"src/mini_agent/{pattern}" for pattern in LAYERS_AND_ENTRY)
     session.run("coverage", "report", f"--omit={not_core}", "--fail-under=100")
     session.run("coverage", "report", "--fail-under=95")
-    session.run("python", "-m", "tests.threats.threat_map", *["--demand-all"] * IN_CI, str(report))
+    strictness = ["--demand-all"] if IN_CI else []
+    session.run("python", "-m", "tests.threats.threat_map", *strictness, str(report))
 
 
 @nox.session(default=False)
@@ -108,11 +111,29 @@ def sdk(session):
 def dist(session):
     """Install the wheel, the sdist and a git URL outside the checkout; run the demo on each."""
     install(session)
-    with tempfile.TemporaryDirectory() as folder:
-        session.run("python", "-m", "build", "--no-isolation", f"--outdir={folder}", silent=True)
-        for source in (*Path(folder).iterdir(), f"git+{Path.cwd().as_uri()}"):
-            session.install("--no-deps", "--no-build-isolation", "--force-reinstall", str(source))
-            session.run("python", "-m", "tests.demo", "--installed", silent=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        session.run(
+            "python", "-m", "build", "--no-isolation", f"--outdir={folder / 'dist'}", silent=True
+        )
+        # Only what the project declares, at the lock's versions, so that an omission shows.
+        declared = PYPROJECT["project"]["dependencies"] + PYPROJECT["build-system"]["requires"]
+        (folder / "user.in").write_text("\n".join(declared))
+        compile_lock(session, folder / "user.in", shutil.copy("requirements.lock", folder))
+        session.run("python", "-m", "venv", str(folder / "venv"))
+        python = partial(session.run, str(folder / "venv/bin/python"), external=True, silent=True)
+        python("-m", "pip", "install", "--require-hashes", "-r", str(folder / "requirements.lock"))
+        for source in (*(folder / "dist").iterdir(), f"git+{Path.cwd().as_uri()}"):
+            python(
+                "-m",
+                "pip",
+                "install",
+                "--no-deps",
+                "--no-build-isolation",
+                "--force-reinstall",
+                str(source),
+            )
+            python("-m", "tests.demo", "--installed")
 
 
 @nox.session(python=PYTHONS[0], default=False)

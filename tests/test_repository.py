@@ -1,8 +1,8 @@
 """Promises about the package and the repository, as opposed to the agent's behaviour."""
 
 import json
-import os
 import re
+import subprocess
 import sys
 import tomllib
 from importlib.metadata import version
@@ -62,8 +62,16 @@ def test_the_public_names():
     assert not hasattr(mini_agent, "no_such_name")
 
 
-def test_tests_see_no_ambient_settings_and_stay_on_loopback():
-    assert not [name for name in os.environ if name.startswith("ANTHROPIC_")]
+def test_tests_see_no_ambient_settings():
+    code = "import os, tests.conftest; print('ANTHROPIC_MODEL' in os.environ)"
+    environment = {"ANTHROPIC_MODEL": "ambient"}
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment)
+        == b"False\n"
+    )
+
+
+def test_tests_stay_on_loopback():
     # Only the audit events are raised, so nothing is sent even if the guard is broken.
     with pytest.raises(RuntimeError, match="may not reach"):
         sys.audit("socket.connect", None, ("example.invalid", 443))

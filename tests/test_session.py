@@ -203,3 +203,12 @@ async def test_after_a_failed_write_nothing_is_appended_to_the_fragment(path, mo
         with pytest.raises(MiniAgentError, match="No space left"):
             session.append(UserMessage("after the gap"))
     assert [m.content for m in (await resume(path)).messages] == ["kept", "go on", "resumed"]
+
+
+def test_each_message_is_synced_as_it_is_written(path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(len(load_session(path))))
+    with FileSession(path) as session:
+        session.append(UserMessage("one"))
+        session.append(UserMessage("two"))
+    assert synced == [1, 2]

@@ -2,8 +2,10 @@
 
 import fcntl
 import os
+import shutil
 import stat
 import subprocess
+from unittest import SkipTest
 
 from tests.support.command import wait_until
 
@@ -54,6 +56,8 @@ def tree(root):
 
 
 def git(root, *arguments, stdin=None):
+    if not shutil.which("git"):
+        raise SkipTest("git is not installed")
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     command = ["git", *identity, *map(str, arguments)]
     done = subprocess.run(command, cwd=root, input=stdin, capture_output=True, check=False)

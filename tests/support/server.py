@@ -7,6 +7,7 @@ the request's body to either.
 import json
 import socket
 import struct
+import sys
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -121,7 +122,10 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        step, bound_to = self.server.answer(self.rfile.read(int(self.headers["Content-Length"])))
+        raw = self.rfile.read(length := int(self.headers["Content-Length"]))
+        if len(raw) < length:
+            raise ConnectionError
+        step, bound_to = self.server.answer(raw)
         self.server.headers = self.headers
         if isinstance(step, Http):
             length = {"Content-Length": len(step.body)}
@@ -204,4 +208,6 @@ class Server(ThreadingHTTPServer):
         return [block for block in blocks if block["type"] == "tool_result"]
 
     def handle_error(self, request, client_address):
-        """Clients hang up on purpose."""
+        # Clients hang up on purpose. Anything else must not pass for a dropped connection.
+        if not isinstance(error := sys.exception(), ConnectionError):
+            self.refusals.append(repr(error))

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,7 +19,11 @@ _TESTS_FAILED = 1
 def run_tests(source, scratch, *arguments):
     command = [sys.executable, "-m", "pytest", "-xq", "-pno:cacheprovider", "--timeout=45"]
     path = os.pathsep.join(filter(None, [str(source), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+    environment = os.environ | {
+        "PYTHONPATH": path,
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "COLUMNS": "300",
+    }
     return subprocess.run(
         [*command, f"--basetemp={scratch}/tests", *arguments],
         env=environment,
@@ -34,9 +39,12 @@ def verdict_on(guard, source, tests):
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copytree(source, Path(scratch, "src"))
         (copy / guard.path.relative_to(source)).write_text(without(guard))
-        code = run_tests(copy, scratch, *tests).returncode
+        done = run_tests(copy, scratch, *tests)
     # Any other code means that pytest itself broke, which shows nothing about the guard.
-    return "noticed" if code == _TESTS_FAILED else f"SURVIVED (pytest exited with {code})"
+    if done.returncode != _TESTS_FAILED:
+        return f"SURVIVED (pytest exited with {done.returncode})"
+    failure = re.findall(r"^(?:FAILED|ERROR) \S*::(.*)", done.stdout, re.MULTILINE)
+    return f"noticed by {''.join(failure)[:200]}"
 
 
 def main(argv=None):
@@ -66,7 +74,7 @@ def main(argv=None):
         ]
         verdict = verdict_on(guard, options.source, own)
         print(f"{guard.threat:24} {guard.path}:{guard.line}  {verdict}", flush=True)
-        return verdict != "noticed"
+        return verdict.startswith("SURVIVED")
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         survivors = sum(pool.map(judge, guards))
