@@ -195,6 +195,7 @@ def test_no_beginning_of_a_stream_passes_for_a_reply():
     "events",
     [
         [5],
+        [start(0, type="text", text=5)],
         [delta(3, type="text_delta", text="x")],
         [start(0, type="text", text=""), start(0, type="text", text="")],
         [
