@@ -48,7 +48,7 @@ def encode_record(kind: str, data: Mapping[str, object]) -> bytes:
 def describe_invalid(error: ValueError) -> str:
     """Say what is wrong with some data, without quoting it."""
     if not isinstance(error, ValidationError):
-        return str(error)
+        return str(error).replace(" line 1 column", " column")
     problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
     return "; ".join(problem.removeprefix(": ") for problem in problems)
 

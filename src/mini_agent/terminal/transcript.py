@@ -1,5 +1,6 @@
 """A recorded session, told as it happened."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any, TypeVar
@@ -85,7 +86,7 @@ _UNFINISHED = Line("── this run has no closing record: it was killed, or is 
 
 def _run_start(note: Note, number: int) -> list[Line]:
     facts = [
-        note.time[:19].replace("T", " ") + " UTC",
+        re.sub(r"\.\d+", "", note.time),
         note.data.get("model"),
         decode_name(note.data["workspace"]),
     ]
