@@ -268,3 +268,9 @@ async def test_the_sandbox_is_blamed_only_with_reason(shell, said, hint):
 def test_git_diffs_the_same_templates_that_the_boundary_shows():
     attributes = Path(runner.__file__).with_name("gitattributes").read_text()
     assert set(re.findall(r"\.env\.(\w+) diff", attributes)) == ENV_TEMPLATES
+
+
+async def test_a_git_link_does_not_bring_a_private_folder_into_sight(shell, workspace, tmp_path):
+    lay_out(tmp_path, {"private/note": ""})
+    (workspace / ".git").symlink_to(tmp_path / "private")
+    await shell().ok(bash("test ! -e .git/note"))

@@ -33,7 +33,9 @@ class Mounts:
         self._writable = [] if boundary.read_only else [boundary.root, *writable]
         self._finder = Finder()
         self._private = {os.path.realpath(p) for p in PRIVATE_FOLDERS if os.path.isdir(p)}
-        self._needed = [*_toolchains(), boundary.repository, *boundary.git_folders]
+        self._needed = [*_toolchains(), boundary.repository]
+        # `.git` is the workspace's to choose, so it must not bring just any folder into sight.
+        self._needed += (path for path in boundary.git_folders if os.path.isfile(f"{path}/HEAD"))
         if network:
             self._needed.append(os.path.realpath("/etc/resolv.conf"))
         above = {str(folder) for folder in Path(boundary.root).parents}
