@@ -15,7 +15,6 @@ from mini_agent.command.settings import api_key
 from mini_agent.command.workbench import Workbench
 from mini_agent.errors import SessionError
 from mini_agent.history import replay
-from mini_agent.history.changes import why_uncovered
 from mini_agent.prompt import SHELL_CONFINED, SHELL_OFF, system_prompt
 from mini_agent.session_format import Record
 from mini_agent.text import map_json
@@ -148,7 +147,9 @@ class Run:
             outcome.end(self._stop.reason, self._stop.exit_code)
         if meter:
             outcome.usage, outcome.turns = meter.usage, meter.turns
-        self._count_changes()
+        if tracker := self._bench.tracker:
+            outcome.files_changed = [change.path for change in tracker.net_changes()]
+            outcome.not_covered = tracker.not_covered()
         outcome.notices += advice_on(outcome, self._options)
         ending = asdict(outcome)
         try:
@@ -204,12 +205,3 @@ class Run:
         if options.check:
             facts.append(f"When you finish, the host runs `{options.check}`, which must pass.")
         return facts
-
-    def _count_changes(self) -> None:
-        if tracker := self._bench.tracker:
-            changes = tracker.net_changes()
-            self._outcome.files_changed = [change.path for change in changes]
-            reasons = ((change.path, why_uncovered([change])) for change in changes)
-            gaps = {call.not_covered for call in tracker.calls if call.not_covered}
-            uncovered = [f"{path} ({why})" for path, why in reasons if why]
-            self._outcome.not_covered = uncovered + sorted(gaps)

@@ -35,7 +35,7 @@ class Change(NamedTuple):
 
     @property
     def is_folder_only(self) -> bool:
-        return all(entry is None or entry.kind == "folder" for entry in (self.before, self.after))
+        return all(entry is None or is_folder(entry) for entry in (self.before, self.after))
 
 
 @dataclass
@@ -95,6 +95,17 @@ def why_uncovered(changes: Iterable[Change]) -> str:
     """Why a side of one of these changes was not kept; empty if all were."""
     entries = (entry for change in changes for entry in (change.before, change.after) if entry)
     return next((e.content.partition(";")[0] for e in entries if e.kind == "uncovered"), "")
+
+
+def split_covered(net: Mapping[str, list[Change]]) -> tuple[dict[str, list[Change]], list[str]]:
+    """The paths whose every state was kept; and a line for each other one, saying why not."""
+    covered, not_covered = {}, []
+    for path, steps in net.items():
+        if reason := why_uncovered(steps):
+            not_covered.append(f"{path} ({reason})")
+        else:
+            covered[path] = steps
+    return covered, not_covered
 
 
 def compare(before: Mapping[str, Entry], after: Mapping[str, Entry]) -> list[Change]:

@@ -12,7 +12,7 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import NamedTuple
 
 from mini_agent.history.blobs import Blobs
-from mini_agent.history.changes import Change, Entry, net_changes, read_runs, why_uncovered
+from mini_agent.history.changes import Change, Entry, net_changes, read_runs, split_covered
 from mini_agent.history.linediff import carry_over, hunks, split_lines
 from mini_agent.session_format import Note
 
@@ -49,11 +49,9 @@ def diff_changes(
     changes: Iterable[Change], blobs: Blobs, *, prefix: str = "", utf8_only: bool = False
 ) -> Diff:
     patch = io.BytesIO()
-    paths, not_covered, mixed = [], [], []
-    for path, steps in net_changes(changes).items():
-        if reason := why_uncovered(steps):
-            not_covered.append(f"{path} ({reason})")
-            continue
+    covered, not_covered = split_covered(net_changes(changes))
+    paths, mixed = [], []
+    for path, steps in covered.items():
         old, new = _side(steps[0].before, blobs), _side(steps[0].after, blobs)
         for step in steps[1:]:
             start, latest = _side(step.before, blobs), _side(step.after, blobs)

@@ -127,12 +127,13 @@ class Store:
         for shelf in self.folder.glob("removed/*"):
             if shelf.stat().st_mtime < cutoff:
                 shutil.rmtree(shelf, ignore_errors=True)
+        swept = True
         try:
             with self.locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
                 self._sweep()
         except BlockingIOError:  # guard: prune-in-use
-            return Pruned(removed, max(size - self.size(), 0), swept=False)
-        return Pruned(removed, max(size - self.size(), 0), swept=True)
+            swept = False
+        return Pruned(removed, max(size - self.size(), 0), swept)
 
     def _sweep(self) -> None:
         """Digests are found by their shape, so a damaged or newer session keeps its contents."""

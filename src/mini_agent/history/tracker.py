@@ -24,6 +24,7 @@ from mini_agent.history.changes import (
     encode_name,
     net_changes,
     parents,
+    split_covered,
 )
 from mini_agent.history.moves import mark_moves
 from mini_agent.history.recovery import HEARTBEAT_SECONDS, recover
@@ -97,8 +98,15 @@ class ChangeTracker:
 
     def net_changes(self) -> list[Change]:
         """What this run has changed so far, leaving out folders."""
-        steps = net_changes(change for call in self.calls for change in call.changes)
-        return [changes[-1] for changes in steps.values() if not changes[-1].is_folder_only]
+        return [steps[-1] for steps in self._net().values() if not steps[-1].is_folder_only]
+
+    def not_covered(self) -> list[str]:
+        """What this run has changed, or may have, that diff and undo will lack."""
+        gaps = {call.not_covered for call in self.calls if call.not_covered}
+        return split_covered(self._net())[1] + sorted(gaps)
+
+    def _net(self) -> dict[str, list[Change]]:
+        return net_changes(change for call in self.calls for change in call.changes)
 
     def paths_of(self, call: ToolCall) -> list[str] | None:
         """All that `call` can change, or None if that is not known."""
@@ -142,7 +150,7 @@ class ChangeTracker:
     async def _close(
         self, call_id: str, before: Snapshot, paths: list[str] | None, rules: Rules, started: int
     ) -> None:
-        unkept = dict(self.scanner.unkept)
+        unkept = self.scanner.unkept  # the first look's; the second starts a new one
         after = await self._look(paths, rules)
         if after is None:
             self._record(FilesChanged(call_id, [], self._gap))

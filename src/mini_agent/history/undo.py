@@ -15,7 +15,7 @@ from mini_agent.history.changes import (
     net_changes,
     parents,
     read_runs,
-    why_uncovered,
+    split_covered,
 )
 from mini_agent.history.diff import diff_changes
 from mini_agent.history.recovery import recover
@@ -56,9 +56,7 @@ async def undo_last_run(tracker: ChangeTracker) -> Undone:
     await recover(session, tracker.scanner, tracker.store)  # guard: killed-mid-change
     run = _last_run(tracker)  # again, with what recovery has added
 
-    net = net_changes(run.changes)
-    uncovered = {path: why for path, steps in net.items() if (why := why_uncovered(steps))}
-    net = {path: steps for path, steps in net.items() if path not in uncovered}
+    net, not_covered = split_covered(net_changes(run.changes))
     _check_boundary(tracker, list(net))  # guard: forged-session
     now = await tracker.scanner.paths({p for path in net for p in (*parents(path), path)})
     changes = [steps[0]._replace(after=steps[-1].after) for steps in net.values()]
@@ -94,7 +92,7 @@ async def undo_last_run(tracker: ChangeTracker) -> Undone:
         paths,
         patch and blobs.path(patch),
         caches,
-        [f"{path} ({why})" for path, why in uncovered.items()] + run.gaps,
+        not_covered + run.gaps,
         [f"{path}/ (it holds files that the run's record does not)" for path in kept_folders]
         + [f"{path} (it appeared after the agent was killed)" for path in run.changed_after_kill],
     )

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from mini_agent.errors import SandboxError
 from mini_agent.tools.boundary import is_env_name, is_git_name
-from mini_agent.tools.disk import is_settled
+from mini_agent.tools.disk import is_settled, stamp_of
 
 MAX_FOLDERS = 500_000
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev", "/run")
@@ -48,7 +48,7 @@ class Finder:
     def _list(self, folder: str) -> _Listing:
         try:
             status = os.stat(folder)
-            stamp, known = (status.st_ino, status.st_ctime_ns), self._listings.get(folder)
+            stamp, known = stamp_of(status), self._listings.get(folder)
             if known and known.stamp == stamp:
                 return known
             listing = _Listing(stamp if is_settled(status, time.time_ns()) else None, [], [])
