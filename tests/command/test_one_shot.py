@@ -321,6 +321,7 @@ def test_a_resumed_run_does_not_write_the_placeholder_back(agent, server, worksp
     assert (workspace / "config").read_text() == KEY
 
 
+@pytest.mark.threat("unusable-store")
 def test_what_cannot_be_used_is_pointed_out(agent, server, workspace, home):
     (workspace / "AGENTS.md").symlink_to("../elsewhere")
     server.script("ok")
@@ -335,6 +336,7 @@ def test_what_cannot_be_used_is_pointed_out(agent, server, workspace, home):
     [(b"\0", "is not text"), (b"x" * 17_000_000, "larger than 16 MiB")],
     ids=["binary", "huge"],
 )
+@pytest.mark.threat("unusable-input")
 def test_unusable_standard_input(agent, data, problem):
     done = agent.process("-", stdin=data)
     assert (done.code, problem in done.err) == (1, True)

@@ -58,6 +58,7 @@ def test_a_writable_folder_must_exist(workspace):
         workspace_tools(workspace, writable=["absent"])
 
 
+@pytest.mark.threat("endless-mounting")
 def test_too_many_folders_are_refused(workspace, monkeypatch):
     monkeypatch.setattr(finder, "MAX_FOLDERS", 2)
     lay_out(workspace, {"a/b/c": ""})

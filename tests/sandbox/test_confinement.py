@@ -221,7 +221,7 @@ async def test_a_history_file_that_links_to_dev_null_breaks_nothing(shell, home,
     assert await shell().ok(bash("echo x >/dev/null; cat /dev/null")) == "[exit status 0]"
 
 
-@pytest.mark.threat("sandbox-secrets")
+@pytest.mark.threat("sandbox-secrets", "hidden-workspace")
 async def test_a_workspace_in_a_hidden_folder_does_not_uncover_it(shell, home):
     lay_out(home, {".codex/auth": "SECRET", ".codex/work/a": "mine"})
     with pytest.raises(MiniAgentError, match="which is hidden"):
@@ -230,6 +230,7 @@ async def test_a_workspace_in_a_hidden_folder_does_not_uncover_it(shell, home):
     assert ("SECRET" in output, "mine" in output) == (False, True)
 
 
+@pytest.mark.threat("vanished-mount")
 async def test_a_path_that_vanishes_before_it_is_covered_fails_no_command(
     shell, home, visible, monkeypatch
 ):

@@ -68,11 +68,11 @@ def _read_stdin() -> str:
     # Piece by piece: within one large read, a signal can go unnoticed until the input ends.
     while sys.stdin and (piece := os.read(sys.stdin.fileno(), 65_536)):
         data += piece
-        if len(data) > MAX_STDIN_BYTES:
+        if len(data) > MAX_STDIN_BYTES:  # guard: unusable-input
             raise UsageError(f"standard input is larger than {MAX_STDIN_BYTES >> 20} MiB")
     try:
         return TextFile(bytes(data)).shown.replace("\r\n", "\n")
-    except ToolError:
+    except ToolError:  # guard: unusable-input
         raise UsageError("standard input is not text") from None
 
 

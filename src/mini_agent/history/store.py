@@ -58,7 +58,7 @@ class Store:
                 folder = self.folder.joinpath(*names[:depth])
                 folder.mkdir(exist_ok=True)
                 folder.chmod(0o700)  # guard: readable-store
-        except OSError as error:
+        except OSError as error:  # guard: unusable-store
             raise HistoryError(
                 f"cannot use the store {self.folder}: {error.strerror}. XDG_STATE_HOME moves it, "
                 "and --no-session does without it"

@@ -39,7 +39,7 @@ class Finder:
             listing = self._list(folder)
             yield from listing.special
             folders += listing.folders
-            if len(folders) > MAX_FOLDERS:
+            if len(folders) > MAX_FOLDERS:  # guard: endless-mounting
                 raise SandboxError(
                     f"{root} has more than {MAX_FOLDERS:,} folders, too many to search for "
                     "files to hide; use a smaller folder"

@@ -90,7 +90,8 @@ class Mounts:
                 os.makedirs(path, mode=0o700, exist_ok=True)
             if not os.path.exists(path):
                 continue
-            if within(boundary.root, path) and not boundary.is_exposed(boundary.root):
+            hides_workspace = within(boundary.root, path) and not boundary.is_exposed(boundary.root)
+            if hides_workspace:  # guard: hidden-workspace
                 raise SandboxError(f"the workspace lies in {path}, which is hidden; see --expose")
             if path in boundary.hidden:
                 # Mount points cannot be renamed, so the secret cannot be moved to another name.

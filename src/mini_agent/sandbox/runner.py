@@ -74,11 +74,10 @@ class SandboxRunner:
 
     async def run(self, command: str, timeout: float) -> CommandResult:
         await self.verify()
-        for _ in range(_ATTEMPTS):
-            result = await self._run(self._options(), command, timeout)
-            # A path to cover, such as a socket, can vanish before it is mounted. Nothing has run.
-            if result.succeeded or not _SETUP_FAILED.fullmatch(result.output):
-                break
+        result, attempts = await self._run(self._options(), command, timeout), 1
+        # A path to cover, such as a socket, can vanish before it is mounted. Nothing has run.
+        while _failed_to_mount(result) and attempts < _ATTEMPTS:  # guard: vanished-mount
+            result, attempts = await self._run(self._options(), command, timeout), attempts + 1
         return result if result.succeeded else replace(result, hint=self._hint(result.output))
 
     def _options(self) -> list[str]:
@@ -145,3 +144,7 @@ class SandboxRunner:
         else:
             return ""
         return f"[The sandbox probably caused this: {cause}]"
+
+
+def _failed_to_mount(result: CommandResult) -> bool:
+    return not result.succeeded and bool(_SETUP_FAILED.fullmatch(result.output))
