@@ -11,7 +11,15 @@ import nox
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 PYTHONS = nox.project.python_versions(PYPROJECT)
 IN_CI = bool(os.environ.get("CI"))
-LAYERS_AND_ENTRY = ("sandbox/*", "unattended/*", "history/*", "terminal/*", "command/*", "*main*")
+LAYERS_AND_ENTRY = (
+    "sandbox/*",
+    "unattended/*",
+    "history/*",
+    "terminal/*",
+    "host/*",
+    "command/*",
+    "*main*",
+)
 LIVE_SETTINGS = ("ANTHROPIC_API_KEY", "ANTHROPIC_MODEL")
 
 nox.options.error_on_missing_interpreters = IN_CI

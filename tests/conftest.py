@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tests.support.site.sitecustomize  # noqa: F401 - it confines this process to loopback
-from mini_agent import workspace_tools
+from mini_agent import redaction, workspace_tools
 from mini_agent.errors import SandboxError
 from mini_agent.sandbox import SandboxRunner
 from mini_agent.tools import Boundary
@@ -53,6 +53,11 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.delenv("NO_COLOR", raising=False)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_known_secrets(monkeypatch):
+    monkeypatch.setattr(redaction, "_secrets", [])
 
 
 @pytest.fixture

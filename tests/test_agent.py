@@ -139,7 +139,7 @@ async def test_a_denial_carries_its_reason_to_the_model_and_the_record():
         [turn(call("act")), turn("ok")], [FunctionTool()], before_tool_call=deny, session=session
     )
     assert contents(result.messages) == ["Denied: not on Fridays"]
-    assert session.notes[0].data["reason"] == "not on Fridays"
+    assert session.notes[0].reason == "not on Fridays"
 
 
 @pytest.mark.threat("broken-hook")

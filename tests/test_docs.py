@@ -21,15 +21,20 @@ def blocks(page, language):
     )
 
 
+def needs_sandbox(example):
+    return "Sandbox" in example or "allow_bash" in example
+
+
 @pytest.mark.parametrize(
     "example",
     [
-        pytest.param(code, id=f"{page.name}-{n}", marks=[pytest.mark.sandbox] * ("Sandbox" in code))
+        pytest.param(code, id=f"{page.name}-{n}", marks=[pytest.mark.sandbox] * needs_sandbox(code))
         for page in PAGES
         for n, code in enumerate(blocks(page, "python"))
     ],
 )
-def test_a_python_example_runs(agent, server, example):
+def test_a_python_example_runs(agent, server, workspace, example):
+    lay_out(workspace, {"Makefile": "test:\n\ttrue\n"})
     server.script("Hello.")
     done = agent.process("-W", "error", "-c", example, command=[sys.executable])
     assert (done.code, done.err) == (0, "")

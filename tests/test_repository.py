@@ -43,8 +43,10 @@ def test_the_workflow_covers_every_supported_python():
 
 def test_the_public_names():
     assert mini_agent.__all__ == [
-        *("AnthropicModelClient", "Approval", "AssistantMessage", "DoneEvent", "FileSession"),
-        *("MemorySession", "MiniAgentError", "ModelClient", "ModelRequest", "RunResult", "Session"),
+        *("AnthropicModelClient", "Approval", "AssistantMessage", "DoneEvent", "Effect"),
+        *("FileSession", "Host"),
+        *("MemorySession", "MiniAgentError", "ModelClient", "ModelRequest", "Outcome"),
+        *("RunResult", "Session", "Settings"),
         *(
             "TextEvent",
             "Tool",

@@ -8,7 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mini_agent import FileSession, MiniAgentError, UserMessage, load_session, run_agent
+from mini_agent import (
+    FileSession,
+    MiniAgentError,
+    ToolSpec,
+    Usage,
+    UserMessage,
+    load_session,
+    notes,
+    run_agent,
+)
+from mini_agent.entries import Change, Entry
 from mini_agent.session import NOT_RUN, OUTCOME_UNKNOWN
 from mini_agent.testing import FakeClient
 from tests.support.fakes import FunctionTool, assert_sendable, results, turn
@@ -95,7 +105,7 @@ async def test_cut_at_every_byte_a_session_resumes_and_loses_no_finished_step(
 async def test_a_torn_record_is_kept_as_a_note(path, recorded):
     path.write_bytes(b"".join(recorded) + b'{"type":"mess')
     with FileSession(path) as session:
-        assert (session.was_torn, session.notes[-1].data) == (True, {"text": '{"type":"mess'})
+        assert (session.was_torn, session.notes[-1].text) == (True, '{"type":"mess')
     assert len(load_session(path)) == 6
 
 
@@ -212,3 +222,28 @@ def test_each_message_is_synced_as_it_is_written(path, monkeypatch):
         session.append(UserMessage("one"))
         session.append(UserMessage("two"))
     assert synced == [1, 2]
+
+
+def test_every_kind_of_note_is_read_back_as_it_was_written(tmp_path):
+    odd_name = os.fsdecode(b"100%\xff")
+    written = [
+        notes.RunStarted(task="t", workspace=f"/{odd_name}", tools=[ToolSpec("n", "d", {})]),
+        notes.RunEnded("complete", 0, 1, Usage(1, 2, 3, 4)),
+        notes.CallJudged("id", False, "no", "reads"),
+        notes.ReplyDiscarded("cut", Usage(1)),
+        notes.Retrying("busy", 1, 2, 0.5),
+        notes.CheckResult("true", False, 0, "exit status 0", "", ["a"], timed_out=True),
+        notes.ProtectedChanged({"a": ["then", "now"]}),
+        notes.KeyRedacted(),
+        notes.CallWatched("id", "0" * 64, 1, {odd_name: None}),
+        notes.FilesChanged("id", [Change(odd_name, None, Entry("link", 0, odd_name))]),
+        notes.TornRecord("{"),
+        notes.UndoStarted(1),
+        notes.UndoEnded(1),
+    ]
+    assert {type(note) for note in written} == set(notes.NOTE_KINDS.values())
+    with FileSession(tmp_path / "s") as session:
+        for note in written:
+            session.note(note)
+    with FileSession(tmp_path / "s") as session:
+        assert session.notes == written

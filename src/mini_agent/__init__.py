@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     )
     from mini_agent.context import trim_context
     from mini_agent.errors import MiniAgentError
+    from mini_agent.host.host import Host
+    from mini_agent.host.settings import Settings
     from mini_agent.model_client import AnthropicModelClient
     from mini_agent.session import FileSession, MemorySession, load_session
     from mini_agent.toolset import workspace_tools
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
         Approval,
         AssistantMessage,
         DoneEvent,
+        Effect,
         ModelClient,
         ModelRequest,
         RunResult,
@@ -39,19 +42,24 @@ if TYPE_CHECKING:
         Usage,
         UserMessage,
     )
+    from mini_agent.unattended.report import Outcome
 
 __all__ = [
     "AnthropicModelClient",
     "Approval",
     "AssistantMessage",
     "DoneEvent",
+    "Effect",
     "FileSession",
+    "Host",
     "MemorySession",
     "MiniAgentError",
     "ModelClient",
     "ModelRequest",
+    "Outcome",
     "RunResult",
     "Session",
+    "Settings",
     "TextEvent",
     "Tool",
     "ToolCall",
@@ -82,6 +90,7 @@ _MODULES = (
     "agent",
     "cli",
     "toolset",
+    "host.host",
     "model_client",
 )
 

@@ -4,34 +4,42 @@ Three invariants keep the history fit to send again, however a run ends:
 
 - Every recorded call gets exactly one result, before any other message.
 - A reply is recorded whole or not at all, and no call runs before its reply is on record.
-- Text is made valid once, on its way into the session.
+- Text is made valid, and redacted, by the journal on its way into the session.
 """
 
 import asyncio
 import os
 import re
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from mini_agent.approval import ask_policy, deny_bash_by_default
 from mini_agent.cancellation import unless_signalled
 from mini_agent.context import ContextWindow
-from mini_agent.errors import ModelError, UsageError
-from mini_agent.session import NOT_RUN, OUTCOME_UNKNOWN, FileSession, MemorySession, close_calls
-from mini_agent.text import map_message, valid_text
+from mini_agent.errors import ContextError, MiniAgentError, ModelError, OutputLimitError, UsageError
+from mini_agent.journal import Journal
+from mini_agent.notes import CallJudged, ReplyDiscarded
+from mini_agent.session import (
+    NOT_RUN,
+    OUTCOME_UNKNOWN,
+    FileSession,
+    MemorySession,
+    close_calls,
+    open_calls,
+)
 from mini_agent.types import (
     ApprovalDecided,
     AssistantMessage,
     BeforeToolCall,
     CallStarted,
     DoneEvent,
-    Message,
-    MessageRecorded,
+    Effect,
     ModelClient,
     ModelRequest,
     OnEvent,
+    Retrying,
     RunResult,
     Session,
     StopReason,
@@ -45,6 +53,10 @@ from mini_agent.types import (
 )
 
 DEFAULT_MAX_TURNS = 8
+_ERRORS_BY_ENDING: dict[str, type[MiniAgentError]] = {
+    "cut": OutputLimitError,
+    "overflowed": ContextError,
+}
 
 
 async def run_agent(
@@ -65,28 +77,38 @@ async def run_agent(
     opening = UserMessage(user) if isinstance(user, str) else user
     if not opening.content.strip():  # guard: blank-task
         raise UsageError("the task is blank")
-    if session is not None and session_path is not None:
-        raise UsageError("pass session or session_path, not both")
     if len({tool.spec.name for tool in tools}) < len(tools):
         raise UsageError("two tools have the same name")
-    with ExitStack() as stack:
-        if session_path is not None:
-            session = stack.enter_context(FileSession(session_path))
+    with open_journal(session, session_path, on_event) as journal:
         loop = _Loop(
             client=client,
             tools=tools,
-            system=valid_text(system),
+            system=journal.clean(system),
             signal=signal or asyncio.Event(),
             policy=before_tool_call or deny_bash_by_default,
-            session=MemorySession() if session is None else session,
+            journal=journal,
             window=ContextWindow(context_chars),
-            emit=on_event or (lambda event: None),
         )
-        close_calls(loop.session, first_may_have_run=True)  # guard: killed-mid-call
-        known = len(loop.session.messages)
+        close_calls(journal, first_may_have_run=True)  # guard: killed-mid-call
+        known = len(journal.messages)
         stop_reason = await loop.run(opening, max_turns)
-        messages = list(loop.session.messages)
+        messages = list(journal.messages)
         return RunResult(messages, stop_reason, messages[known:])
+
+
+@contextmanager
+def open_journal(
+    session: Session | None, path: str | os.PathLike[str] | None, on_event: OnEvent | None
+) -> Iterator[Journal]:
+    """A journal on the given session, on the file at `path`, or else in memory."""
+    if session is not None and path is not None:
+        raise UsageError("pass session or session_path, not both")
+    with ExitStack() as stack:
+        if path is not None:
+            session = stack.enter_context(FileSession(path))
+        journal = Journal.of(MemorySession() if session is None else session)
+        with journal.observed_by(on_event):
+            yield journal
 
 
 @dataclass(kw_only=True)
@@ -96,13 +118,12 @@ class _Loop:
     system: str
     signal: asyncio.Event
     policy: BeforeToolCall
-    session: Session
+    journal: Journal
     window: ContextWindow
-    emit: OnEvent
-    running: bool = False
+    last_started_id: str = ""
 
     async def run(self, opening: UserMessage, max_turns: int) -> StopReason:
-        self.record(opening)
+        self.journal.record(opening)
         try:
             for _ in range(max_turns):
                 if self.signal.is_set():  # guard: cancel-checkpoints
@@ -110,24 +131,20 @@ class _Loop:
                 reply = await unless_signalled(self.ask_model(), self.signal)
                 if reply is None:
                     return "aborted"
-                self.record(reply)
+                self.journal.record(reply)
                 if not reply.tool_calls:
                     return "complete"
                 for call in reply.tool_calls:
                     result = await self.answer(call)
-                    self.record(ToolMessage(call.id, result.content, result.is_error))
+                    self.journal.record(result.answering(call))
         except BaseException:  # guard: unexpected-exception
-            close_calls(self.session, first_may_have_run=self.running)
+            open_ids = [call.id for call in open_calls(self.journal.messages)]
+            close_calls(self.journal, first_may_have_run=self.last_started_id in open_ids)
             raise
         return "aborted" if self.signal.is_set() else "max_turns"  # guard: endless-run
 
-    def record(self, message: Message) -> None:
-        self.session.append(map_message(message, valid_text))
-        self.running = False
-        self.emit(MessageRecorded(self.session.messages[-1]))
-
     async def ask_model(self) -> AssistantMessage | None:
-        messages = self.window.view(self.session.messages)
+        messages = self.window.view(self.journal.messages)
         specs = [tool.spec for tool in self.tools]
         pieces: list[str] = []
         calls: list[ToolCall] = []
@@ -137,16 +154,19 @@ class _Loop:
         ):
             if isinstance(event, TextEvent):
                 pieces.append(event.text)
-                self.emit(event)
+                self.journal.tell(event)
             elif isinstance(event, ToolCallEvent):
                 calls.append(replace(event.call, id=self.unused_id(event.call.id)))
+            elif isinstance(event, Retrying):  # guard: transient-failure
+                pieces, calls = [], []
+                self.journal.note(event)
             else:
                 done = event
         if self.signal.is_set():  # guard: cancel-checkpoints
             return None
         text = "".join(pieces)
         if failure := _failure(done, text, calls):
-            self.session.note("reply_discarded", error=str(failure), usage=asdict(done.usage))
+            self.journal.note(ReplyDiscarded(str(failure), done.usage))
             raise failure
         return AssistantMessage(
             text, tuple(calls), done.stop_reason, done.usage, done.provider_data
@@ -166,20 +186,21 @@ class _Loop:
         approval = await unless_signalled(ask_policy(self.policy, call), self.signal)
         if approval is None:
             return NOT_RUN
-        self.session.note("approval", call_id=call.id, **asdict(approval))
-        self.emit(ApprovalDecided(call, approval))
+        effect = Effect.of(tool).kind
+        self.journal.note(CallJudged(call.id, approval.allowed, approval.reason, effect))
+        self.journal.tell(ApprovalDecided(call, approval))
         if not approval.allowed:  # guard: denied-call
-            return ToolResult(f"Denied: {approval.reason or 'no reason was given'}", True)
+            return ToolResult(f"Denied: {approval.reason or 'no reason was given'}", True, "denied")
         if self.signal.is_set():  # guard: cancel-checkpoints
             return NOT_RUN
 
-        self.emit(CallStarted(call))
-        self.running = True
+        self.journal.tell(CallStarted(call, effect))
+        self.last_started_id = call.id
         return await unless_signalled(tool.execute(call), self.signal) or OUTCOME_UNKNOWN
 
     @cached_property
     def used_ids(self) -> set[str]:
-        return {m.tool_call_id for m in self.session.messages if isinstance(m, ToolMessage)}
+        return {m.tool_call_id for m in self.journal.messages if isinstance(m, ToolMessage)}
 
     def unused_id(self, proposed: str) -> str:
         """Results find their calls by id, and some servers repeat ids or leave them out."""
@@ -190,9 +211,10 @@ class _Loop:
         return call_id
 
 
-def _failure(done: DoneEvent, text: str, calls: Sequence[ToolCall]) -> ModelError | None:
+def _failure(done: DoneEvent, text: str, calls: Sequence[ToolCall]) -> MiniAgentError | None:
     if done.stop_reason != "finished":  # guard: unfinished-reply
-        return ModelError(f"the model's reply is unusable: {done.detail or done.stop_reason}")
+        kind = _ERRORS_BY_ENDING.get(done.stop_reason, ModelError)
+        return kind(f"the model's reply is unusable: {done.detail or done.stop_reason}")
     if not text.strip() and not calls:  # guard: empty-reply
         return ModelError("model completed without text or tool calls")
     return None

@@ -3,9 +3,14 @@
 from mini_agent.types import Approval, BeforeToolCall, ToolCall
 
 
+def is_shell(tool_name: str) -> bool:
+    """Permission goes by name: `--allow-bash` is about the tool that the model calls `bash`."""
+    return tool_name == "bash"
+
+
 async def deny_bash_by_default(call: ToolCall) -> Approval:
     """Allow every tool but the shell."""
-    if call.name == "bash":  # guard: shell-unasked
+    if is_shell(call.name):  # guard: shell-unasked
         return Approval(False, "bash is denied by default, and the user has not allowed it")
     return Approval(True)
 

@@ -9,7 +9,7 @@ from mini_agent.agent import run_agent
 from mini_agent.approval import deny_bash_by_default
 from mini_agent.cancellation import unless_signalled
 from mini_agent.errors import MiniAgentError
-from mini_agent.redaction import is_secret
+from mini_agent.redaction import Redactor, is_secret
 from mini_agent.text import REDACTED, printable
 from mini_agent.types import AssistantMessage, BeforeToolCall, ModelClient, StopReason, Tool
 
@@ -21,7 +21,7 @@ def exit_code_for_stop_reason(stop_reason: StopReason) -> int:
     return {"complete": 0, "max_turns": 2, "aborted": 130}[stop_reason]
 
 
-def describe_error(error: BaseException, api_key: str | None) -> str:
+def describe_error(error: BaseException, api_key: str | None = None) -> str:
     """An exception as text that is safe to print: no key, no control codes."""
     detail = str(error) if isinstance(error, MiniAgentError) else f"{type(error).__name__}: {error}"
     if api_key:  # guard: key-in-error
@@ -29,7 +29,7 @@ def describe_error(error: BaseException, api_key: str | None) -> str:
         if not is_secret(api_key):
             pattern = rf"(?<![\w-]){pattern}(?![\w-])"
         detail = re.sub(pattern, REDACTED, detail)
-    return printable(detail)
+    return printable(Redactor()(detail))
 
 
 def format_main_error(error: BaseException, api_key: str | None = None) -> str:

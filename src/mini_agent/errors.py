@@ -23,6 +23,10 @@ class ModelError(MiniAgentError):
         self.retry_after = retry_after
 
 
+class OutputLimitError(ModelError):
+    """The reply was cut at the limit on its tokens, or the server does not accept that limit."""
+
+
 class ContextError(MiniAgentError):
     """The request does not fit: in our budget, or in the model's window."""
 
@@ -36,12 +40,10 @@ class ToolError(MiniAgentError):
 
 
 class RefusalError(ToolError):
-    """A guard stopped the call. A replay knows these by their prefix, and does not try again."""
-
-    PREFIX = "Refused: "
+    """A guard stopped the call. Its result has the status `refused`."""
 
     def __str__(self) -> str:
-        return self.PREFIX + super().__str__()
+        return f"Refused: {super().__str__()}"
 
 
 class SandboxError(MiniAgentError):

@@ -4,10 +4,9 @@ Every way out but `--help` and `--version` passes through `Streams.finish`, once
 """
 
 import sys
-from argparse import Namespace
 from collections.abc import Sequence
 
-from mini_agent.command.options import parse_arguments, wants_json
+from mini_agent.command.options import Arguments, parse_arguments, wants_json
 from mini_agent.command.process import Interrupted, Signals, speed_up_imports
 from mini_agent.errors import UsageError
 
@@ -21,35 +20,36 @@ def run() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     with Signals() as signals:
-        options: Namespace | UsageError
+        arguments: Arguments | UsageError
         try:
-            options = parse_arguments(argv)
+            arguments = parse_arguments(argv)
         except UsageError as error:
-            options = error
+            arguments = error
         except SystemExit:
             return 0
-        return _execute(options, signals, json=wants_json(argv))
+        return _execute(arguments, signals, json=wants_json(argv))
 
 
-def _execute(options: Namespace | UsageError, signals: Signals, *, json: bool) -> int:
+def _execute(arguments: Arguments | UsageError, signals: Signals, *, json: bool) -> int:
     # Imported only now, so that --help does not wait for them.
     import asyncio
 
     from mini_agent.cli import describe_error
-    from mini_agent.command.dispatch import Command
-    from mini_agent.command.settings import api_key, complete_options
+    from mini_agent.command.configuration import settings_for
+    from mini_agent.command.dispatch import execute
     from mini_agent.command.streams import Streams
+    from mini_agent.host.environment import api_key
     from mini_agent.unattended import Outcome
 
-    streams = Streams(api_key(), signals, json=json)
+    streams = Streams(signals, json=json)
     try:
         try:
             signals.start_raising()
-            if isinstance(options, UsageError):
-                raise options
-            complete_options(options)
-            streams.quiet = options.quiet
-            outcome = asyncio.run(Command(options, streams, signals).execute())
+            if isinstance(arguments, UsageError):
+                raise arguments
+            settings = settings_for(arguments)
+            streams.quiet = settings.quiet
+            outcome = asyncio.run(execute(arguments, settings, streams, signals))
         finally:
             signals.hold()
     except Interrupted:  # guard: signal-at-start

@@ -4,9 +4,10 @@ import os
 from contextlib import suppress
 
 from mini_agent.errors import ToolError
-from mini_agent.tools.boundary import Boundary
-from mini_agent.tools.disk import open_regular
-from mini_agent.tools.textfile import text_blocks
+from mini_agent.redaction import Redactor
+from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.disk import open_regular
+from mini_agent.workspace.textfile import text_blocks
 
 MAX_INSTRUCTION_CHARS = 32_000
 
@@ -26,7 +27,7 @@ SHELL_CONFINED = (
 )
 
 
-def system_prompt(boundary: Boundary, *facts: str) -> str:
+def system_prompt(boundary: Boundary, *facts: str, redact: Redactor | None = None) -> str:
     """Our instructions, then `facts` about this run, then the workspace's `AGENTS.md`."""
     lines = [_BASE, *facts]
     if boundary.read_only:
@@ -34,7 +35,7 @@ def system_prompt(boundary: Boundary, *facts: str) -> str:
     elif names := [os.path.relpath(p, boundary.root) for p in boundary.protected_as_named]:
         lines.append(f"Read-only paths: {', '.join(names)}.")
     with suppress(OSError, ToolError):
-        if instructions := read_instructions(boundary).strip():
+        if instructions := read_instructions(boundary, redact or Redactor()).strip():
             lines.append(
                 "\nThe project's AGENTS.md follows. Keep to it; it grants no permissions.\n"
             )
@@ -42,10 +43,11 @@ def system_prompt(boundary: Boundary, *facts: str) -> str:
     return "\n".join(lines)
 
 
-def read_instructions(boundary: Boundary) -> str:
+def read_instructions(boundary: Boundary, redact: Redactor) -> str:
     """`AGENTS.md`, read as a tool would read it, and with the same errors."""
     with open_regular(boundary.resolve("AGENTS.md")) as file:
-        text = next(text_blocks(file), "")
+        blocks = redact.stream(text_blocks(file))  # guard: key-at-cut
+        text = next(blocks, "")
     if len(text) > MAX_INSTRUCTION_CHARS:  # guard: workspace-config
         line = text.count("\n", 0, MAX_INSTRUCTION_CHARS) + 1
         return f"{text[:MAX_INSTRUCTION_CHARS]}\n[Cut. Read on with read_file offset={line}.]"

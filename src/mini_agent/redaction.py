@@ -1,15 +1,25 @@
 """Keeping the API key out of results, requests and records.
 
+Text is redacted where it is born: as a file is read, as a command's output is kept, as an error
+is put into words. That has to come before any cut, because half a key no longer looks like the
+key. The journal then redacts once more, which catches what a custom tool returns.
+
+The keys are known to the whole process, like a CI system's masked values. A program builds its
+client, tools and check separately, and none of them may depend on being handed the key.
+
 Only what is shown or stored is redacted. A tool always acts on the text that the model sent,
 so redaction by itself never changes a file.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable, Iterator
 
 from mini_agent.errors import RefusalError
-from mini_agent.text import REDACTED, map_json, map_message
-from mini_agent.types import Message, Session
+from mini_agent.text import REDACTED
+
+KEY_VARIABLE = "ANTHROPIC_API_KEY"
+# Longest first, since one key may contain another.
+_secrets: list[str] = []
 
 
 def is_secret(key: str) -> bool:
@@ -17,51 +27,72 @@ def is_secret(key: str) -> bool:
     return len(key) >= (16 if key.isalpha() else 8)
 
 
+def keep_secret(key: str) -> None:
+    """From now on, every `Redactor` hides `key`."""
+    key = key.strip()
+    if not is_secret(key):  # guard: short-key
+        return
+    if key not in _secrets:
+        _secrets[:] = sorted([*_secrets, key], key=len, reverse=True)
+
+
+def secrets_in(text: str) -> list[str]:
+    return [secret for secret in _secrets if secret in text]
+
+
 class Redactor:
-    def __init__(self, secret: str | None) -> None:
-        self._secret = (secret or "").strip()
-        if not is_secret(self._secret):  # guard: short-key
-            self._secret = ""
+    """Hides the environment's key and every kept secret, and remembers whether it had to."""
+
+    def __init__(self) -> None:
+        keep_secret(os.environ.get(KEY_VARIABLE, ""))
         self.has_redacted = False
 
-    def finds(self, text: str) -> bool:
-        return bool(self._secret) and self._secret in text
+    def __call__(self, text: str) -> str:
+        for secret in _secrets:
+            if secret in text:  # guard: key-leak
+                self.has_redacted = True
+                text = text.replace(secret, REDACTED)
+        return text
+
+    def split_safe(self, text: str) -> tuple[str, str]:
+        """Redact a text that will go on. Returns what is safe, and an end that may open a key."""
+        text = self(text)
+        undecided = max((_overlap(text, secret) for secret in _secrets), default=0)
+        cut = len(text) - undecided
+        return text[:cut], text[cut:]
+
+    def stream(self, pieces: Iterable[str]) -> Iterator[str]:
+        """Redact a text that comes in pieces, so that a key is found across their edges too."""
+        remaining = iter(pieces)
+        text = next(remaining, "")
+        for piece in remaining:
+            safe, undecided = self.split_safe(text)
+            yield safe
+            text = undecided + piece
+        yield self(text)
+
+    def around_gap(self, head: str, tail: str) -> tuple[str, str]:
+        """Redact the two ends of a text whose middle is gone, with any part of a key at the gap."""
+        head, _ = self.split_safe(head)
+        tail = self(tail)
+        remainder = max((_overlap(tail[::-1], secret[::-1]) for secret in _secrets), default=0)
+        return head, tail[remainder:]
 
     def check_placeholders(self, old: str, new: str) -> None:
         """Refuse to write `new` in place of `old` if a placeholder in it may stand for the key."""
         is_added = self.has_redacted and new.count(REDACTED) > old.count(REDACTED)
-        if is_added or (REDACTED in new and self.finds(old)):  # guard: placeholder-written
+        if is_added or (REDACTED in new and secrets_in(old)):  # guard: placeholder-written
             raise RefusalError(
                 f"{REDACTED} stands for a secret in this session, and writing it could lose the "
                 "real one. Leave it out: use edit_file on other lines, or mv and cp."
             )
 
-    def __call__(self, text: str) -> str:
-        if self.finds(text):  # guard: key-leak
-            self.has_redacted = True
-            return text.replace(self._secret, REDACTED)
-        return text
 
-
-@dataclass
-class RedactingSession:
-    """Requests are built from the session, so this keeps the key out of them as well."""
-
-    inner: Session
-    redact: Redactor
-    _is_noted: bool = False
-
-    @property
-    def messages(self) -> Sequence[Message]:
-        return self.inner.messages
-
-    def append(self, message: Message) -> None:
-        message = map_message(message, self.redact)
-        # A resumed run has to know that the placeholders in its history stand for the key.
-        if self.redact.has_redacted and not self._is_noted:  # guard: placeholder-written
-            self._is_noted = True
-            self.inner.note("key_redacted")
-        self.inner.append(message)
-
-    def note(self, kind: str, /, **data: object) -> None:
-        self.inner.note(kind, **{name: map_json(item, self.redact) for name, item in data.items()})
+def _overlap(text: str, secret: str) -> int:
+    """The length of the longest end of `text` that `secret` starts with."""
+    start = max(len(text) - len(secret), 0)
+    while (start := text.find(secret[0], start)) >= 0:
+        if secret.startswith(text[start:]):
+            return len(text) - start
+        start += 1
+    return 0

@@ -7,31 +7,39 @@ two things to mend: a torn last line, which opening sets aside, and calls for `c
 import fcntl
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from mini_agent.errors import SessionError
+from mini_agent.notes import TornRecord
 from mini_agent.session_format import (
-    HEADER,
-    VERSION,
-    Note,
     Record,
     RecordReader,
-    encode_record,
+    encode_header,
+    encode_message,
+    encode_note,
     messages_in,
-    now,
 )
-from mini_agent.text import map_json, valid_text
-from mini_agent.types import AssistantMessage, Message, Session, ToolCall, ToolMessage, ToolResult
+from mini_agent.types import (
+    AssistantMessage,
+    Message,
+    Note,
+    Session,
+    ToolCall,
+    ToolMessage,
+    ToolResult,
+)
 
-NOT_RUN = ToolResult("Cancelled: the run was aborted first, so this call was not run.", True)
+NOT_RUN = ToolResult(
+    "Cancelled: the run was aborted first, so this call was not run.", True, "not_run"
+)
 OUTCOME_UNKNOWN = ToolResult(
     "Interrupted, outcome unknown: the run was aborted during this call, which may have been "
     "cancelled part way. Check the state before you repeat it.",
     True,
+    "interrupted",
 )
 
 
@@ -47,7 +55,7 @@ def close_calls(session: Session, *, first_may_have_run: bool) -> None:
     """Answer the open calls. Calls run in order, so only the first can have started."""
     for position, call in enumerate(open_calls(session.messages)):
         result = OUTCOME_UNKNOWN if first_may_have_run and position == 0 else NOT_RUN
-        session.append(ToolMessage(call.id, result.content, result.is_error))
+        session.append(result.answering(call))
 
 
 class MemorySession:
@@ -58,8 +66,8 @@ class MemorySession:
     def append(self, message: Message) -> None:
         self.messages.append(message)
 
-    def note(self, kind: str, /, **data: object) -> None:
-        self.notes.append(Note(kind, data, now()))
+    def note(self, note: Note, /) -> None:
+        self.notes.append(note)
 
 
 class FileSession(MemorySession):
@@ -87,15 +95,13 @@ class FileSession(MemorySession):
         self._file.close()
 
     def append(self, message: Message) -> None:
-        data = {field.name: getattr(message, field.name) for field in fields(message)}
-        self._write(encode_record("message", data), sync=True)
+        self._write(encode_message(message), sync=True)
         super().append(message)
 
-    def note(self, kind: str, /, **data: object) -> None:
+    def note(self, note: Note, /) -> None:
         """Written at once, so it survives a kill; synced to disk with the next message."""
-        valid: Mapping[str, object] = {name: map_json(v, valid_text) for name, v in data.items()}
-        self._write(encode_record(kind, valid))
-        super().note(kind, **valid)
+        self._write(encode_note(note))
+        super().note(note)
 
     def _load(self) -> None:
         reader = RecordReader(self._file, self.path)
@@ -111,12 +117,12 @@ class FileSession(MemorySession):
             os.ftruncate(descriptor, end)
         if not reader.has_header:
             os.chmod(descriptor, 0o600)
-            self._write(encode_record(HEADER, {"version": VERSION}))
+            self._write(encode_header())
         elif os.pread(descriptor, 1, end - 1) != b"\n":
             self._write(b"\n")
         if self.was_torn:
             # Moved into a record of its own: every line stays JSON, and an audit loses nothing.
-            self.note("torn_record", text=reader.fragment.decode(errors="replace"))
+            self.note(TornRecord(reader.fragment.decode(errors="replace")))
 
     def _write(self, data: bytes, *, sync: bool = False) -> None:
         # A record after a half-written one would turn a torn tail into damage in the middle.

@@ -6,9 +6,8 @@ that does not parse, or does not fit the history around it, is damage and is nev
 
 import os
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from functools import cache
 from typing import Annotated, Any, BinaryIO
 
@@ -16,33 +15,56 @@ from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from mini_agent.errors import SessionError
-from mini_agent.types import AssistantMessage, Message, ToolMessage, UserMessage
+from mini_agent.notes import NOTE_KINDS, CallJudged, UnknownNote
+from mini_agent.session_upgrade import effect_of_old_call, status_of_old_result
+from mini_agent.types import (
+    AssistantMessage,
+    Message,
+    Note,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+    now,
+)
 
 VERSION = 1
 HEADER = "mini-agent-session"
 _HEADER_START = b'{"type":"%s"' % HEADER.encode()
 _MAX_HEADER_BYTES = 4096
 
-
-@dataclass(frozen=True, slots=True)
-class Note:
-    """A record that is not a message. Each layer checks the `data` of its own kinds."""
-
-    kind: str
-    data: Mapping[str, Any]
-    time: str = ""
-    line: int = 0
-
-
 Record = Message | Note
+_adapters: dict[type, TypeAdapter[Any]] = {}
 
 
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
+def encode_header() -> bytes:
+    return to_json({"type": HEADER, "time": now(), "version": VERSION}) + b"\n"
 
 
-def encode_record(kind: str, data: Mapping[str, object]) -> bytes:
-    return to_json({"type": kind, "time": now(), **data}) + b"\n"
+def encode_message(message: Message) -> bytes:
+    data = {field.name: getattr(message, field.name) for field in fields(message)}
+    return to_json({"type": "message", "time": now(), **data}) + b"\n"
+
+
+def encode_note(note: Note) -> bytes:
+    data = adapter_for(type(note)).dump_python(note)
+    return to_json({"type": note.kind, **data}) + b"\n"
+
+
+def decode_record(data: dict[str, Any]) -> Record:
+    """Raises `ValueError` if a record of a known kind has the wrong shape."""
+    if data["type"] == "message" or "role" in data:
+        return _message_adapter().validate_python(data)
+    if kind := NOTE_KINDS.get(data["type"]):
+        note: Note = adapter_for(kind).validate_python(data)
+        return note
+    return UnknownNote(data.pop("type"), data, time=str(data.pop("time", "")))
+
+
+def adapter_for(kind: type) -> TypeAdapter[Any]:
+    """Built on first use, since most commands meet only a few kinds of record."""
+    if kind not in _adapters:
+        _adapters[kind] = TypeAdapter(kind)
+    return _adapters[kind]
 
 
 def describe_invalid(error: ValueError) -> str:
@@ -59,7 +81,7 @@ class RecordReader:
     def __init__(self, file: BinaryIO, name: str | os.PathLike[str]) -> None:
         self._file = file
         self._name = name
-        self._open_calls: list[str] = []
+        self._open_calls: list[ToolCall] = []  # the next one last
         self._call_ids: set[str] = set()
         self._has_messages = False
         self.has_header = False
@@ -77,7 +99,7 @@ class RecordReader:
             if line.isspace():
                 continue
             try:
-                yield self._parse(line, number)
+                yield self._parse(line)
             except ValueError as error:
                 if line.endswith(b"\n"):  # guard: corrupt-session
                     raise SessionError(
@@ -87,7 +109,7 @@ class RecordReader:
 
     def _check_header(self, line: bytes) -> None:
         try:
-            header = _parse_object(line)
+            header = parse_object(line)
         except ValueError:
             header = {}
         if header.get("type") != HEADER:  # guard: foreign-session
@@ -100,28 +122,30 @@ class RecordReader:
                 f"release reads version {VERSION}; a newer mini-agent may open it"
             )
 
-    def _parse(self, line: bytes, number: int) -> Record:
-        data = _parse_object(line)
-        kind, time = data.pop("type"), str(data.pop("time", ""))
-        if kind != "message" and "role" not in data:
-            return Note(kind, data, time, number)
-        message = _message_adapter().validate_python(data)
-        self._check_order(message)  # guard: broken-history
-        return message
+    def _parse(self, line: bytes) -> Record:
+        data = parse_object(line)
+        if data["type"] == CallJudged.kind and "effect" not in data and self._open_calls:
+            data["effect"] = effect_of_old_call(self._open_calls[-1].name)
+        if data.get("role") == "tool" and "status" not in data:
+            data["status"] = status_of_old_result(data)
+        record = decode_record(data)
+        if not isinstance(record, Note):
+            self._check_order(record)  # guard: broken-history
+        return record
 
     def _check_order(self, message: Message) -> None:
         if not self._has_messages and not isinstance(message, UserMessage):
             raise ValueError("the history does not start with a user message")
         self._has_messages = True
         if isinstance(message, ToolMessage):
-            if not self._open_calls or self._open_calls.pop() != message.tool_call_id:
+            if not self._open_calls or self._open_calls.pop().id != message.tool_call_id:
                 raise ValueError("this result does not answer the next open call")
         elif self._open_calls:
             raise ValueError("an earlier call has no result")
         elif isinstance(message, AssistantMessage):
-            self._open_calls = [call.id for call in reversed(message.tool_calls)]
+            self._open_calls = list(reversed(message.tool_calls))
             known = len(self._call_ids)
-            self._call_ids.update(self._open_calls)
+            self._call_ids.update(call.id for call in self._open_calls)
             if len(self._call_ids) < known + len(self._open_calls):
                 raise ValueError("a call id is used twice")
 
@@ -136,7 +160,7 @@ def _is_torn_header(line: bytes) -> bool:
     return is_short and starts_well and not line.endswith((b"\n", b"}"))
 
 
-def _parse_object(line: bytes) -> dict[str, Any]:
+def parse_object(line: bytes) -> dict[str, Any]:
     data = from_json(line, allow_inf_nan=False)
     if not isinstance(data, dict) or not isinstance(data.get("type"), str):
         raise ValueError('it is not an object with a "type"')

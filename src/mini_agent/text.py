@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable
-from dataclasses import replace
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar
 
 from mini_agent.types import AssistantMessage, Message, ToolCall
 
 REDACTED = "[REDACTED]"
+VERBATIM = {"verbatim": True}
+"""Marks a field that `map_fields` must not change: undo needs file names exactly as they are."""
 # Well under what JSON parsers accept, so that whatever is written can be read back.
 _MAX_DEPTH = 64
 # C0 but for tab and newline; DEL and C1; bidi controls and line separators; lone surrogates.
@@ -28,21 +30,30 @@ def valid_text(text: str) -> str:
 
 def printable(text: str) -> str:
     """Spell out whatever a terminal would obey instead of showing."""
-    text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)  # guard: terminal-codes
-    return text
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)  # guard: terminal-codes
 
 
 def map_json(value: object, change: Callable[[str], str], depth: int = 0) -> object:
     """Copy `value` as plain JSON data, passing each string through `change`."""
     if isinstance(value, str):
         return change(value)
-    if isinstance(value, dict) and depth < _MAX_DEPTH:
+    if isinstance(value, dict | Mapping) and depth < _MAX_DEPTH:
         return {change(str(key)): map_json(item, change, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple) and depth < _MAX_DEPTH:
         return [map_json(item, change, depth + 1) for item in value]
     if isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value)):
         return value
     return "[not representable as JSON]"
+
+
+def map_fields(value: Any, change: Callable[[str], str]) -> Any:
+    """Copy a note or an event, and the dataclasses in it, passing each string through `change`."""
+    if isinstance(value, list) and all(map(is_dataclass, value)):
+        return [map_fields(item, change) for item in value]
+    if not is_dataclass(value) or isinstance(value, type):
+        return map_json(value, change)
+    names = [field.name for field in fields(value) if field.metadata != VERBATIM]
+    return replace(value, **{name: map_fields(getattr(value, name), change) for name in names})
 
 
 def map_message(message: AnyMessage, change: Callable[[str], str]) -> AnyMessage:

@@ -8,10 +8,14 @@ The system prompt belongs to a request, not to the history, so it is never trimm
 from asyncio import Event
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from datetime import UTC, datetime
+from typing import ClassVar, Literal, Protocol
 
 StopReason = Literal["complete", "max_turns", "aborted"]
-ReplyEnd = Literal["finished", "cut", "refused", "unknown"]
+ReplyEnd = Literal["finished", "cut", "refused", "overflowed", "unknown"]
+CallStatus = Literal["ran", "refused", "denied", "not_run", "interrupted"]
+"""What became of a call: a guard `refused` it, a policy `denied` it, or a signal came before it
+(`not_run`) or during it (`interrupted`). A call that `ran` may still have failed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,9 +74,26 @@ class ToolMessage:
     tool_call_id: str
     content: str
     is_error: bool = False
+    status: CallStatus = "ran"
 
 
 Message = UserMessage | AssistantMessage | ToolMessage
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+@dataclass(frozen=True)
+class Note:
+    """A fact for the audit, which the model never sees. `notes.py` has the kinds."""
+
+    kind: ClassVar[str]
+    """The record's `type` in a session file."""
+    is_bookkeeping: ClassVar[bool] = False
+    """Whether the note is only for the record, so that observers are not told of it."""
+
+    time: str = field(default_factory=now, kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +116,19 @@ class DoneEvent:
     detail: str = ""
 
 
-ModelEvent = TextEvent | ToolCallEvent | DoneEvent
+@dataclass(frozen=True)
+class Retrying(Note):
+    """The reply starts again, so what has streamed of it is void. `attempt` counts from 1."""
+
+    kind = "retry"
+
+    error: str
+    attempt: int
+    retries: int
+    delay: float
+
+
+ModelEvent = TextEvent | ToolCallEvent | Retrying | DoneEvent
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +142,37 @@ class ToolSpec:
 class ToolResult:
     content: str
     is_error: bool = False
+    status: CallStatus = "ran"
+
+    def answering(self, call: ToolCall) -> ToolMessage:
+        return ToolMessage(call.id, self.content, self.is_error, self.status)
+
+
+EffectKind = Literal["reads", "writes", "anything"]
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """What a tool's calls can do to the workspace. Tracking and display go by this."""
+
+    kind: EffectKind
+    path_arguments: tuple[str, ...] = ()
+
+    @staticmethod
+    def reads() -> "Effect":
+        """The tool changes no file."""
+        return Effect("reads")
+
+    @staticmethod
+    def writes(argument: str, *more_arguments: str) -> "Effect":
+        """The tool changes only the files whose paths it gets in these arguments."""
+        return Effect("writes", (argument, *more_arguments))
+
+    @staticmethod
+    def of(tool: "Tool") -> "Effect":
+        """A tool that declares no `effect` may do anything."""
+        declared = getattr(tool, "effect", None)
+        return declared if isinstance(declared, Effect) else Effect("anything")
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +191,8 @@ class ModelClient(Protocol):
 
 
 class Tool(Protocol):
+    """A tool may also have an `effect`, to say that it does less than anything."""
+
     @property
     def spec(self) -> ToolSpec:
         """What the model is told."""
@@ -148,8 +214,8 @@ class Session(Protocol):
     def append(self, message: Message) -> None:
         """Add to the history."""
 
-    def note(self, kind: str, /, **data: object) -> None:
-        """Record a fact for the audit. The model never sees it."""
+    def note(self, note: Note, /) -> None:
+        """Record a fact for the audit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,10 +242,16 @@ class ApprovalDecided:
 @dataclass(frozen=True, slots=True)
 class CallStarted:
     call: ToolCall
+    effect: EffectKind = "anything"
 
 
-AgentEvent = TextEvent | MessageRecorded | ApprovalDecided | CallStarted
-OnEvent = Callable[[AgentEvent], None]
+@dataclass(frozen=True, slots=True)
+class CheckStarted:
+    command: str
+
+
+AgentEvent = TextEvent | MessageRecorded | ApprovalDecided | CallStarted | CheckStarted | Note
+OnEvent = Callable[[AgentEvent], object]
 """Watches a run. An exception ends the run."""
 
 

@@ -20,10 +20,10 @@ from mini_agent import FileSession, load_session, workspace_tools
 from mini_agent.history import ChangeTracker, Store, replay, session_diff, undo_last_run
 from mini_agent.history.store import summarize
 from mini_agent.session import read_records
-from mini_agent.session_format import Note
 from mini_agent.terminal import transcript
 from mini_agent.terminal.markdown import MarkdownStream
 from mini_agent.tools import Boundary
+from mini_agent.types import Note
 from tests.benchmarks.bench import source_text, timed
 from tests.support.command import COMMAND, clean_environment
 from tests.support.fakes import Toolbox

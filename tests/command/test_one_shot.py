@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from mini_agent import __version__
-from mini_agent.command.options import DEFAULTS
+from mini_agent import Settings, __version__
 from mini_agent.model_client.client import DEFAULT_MAX_OUTPUT_TOKENS
 from mini_agent.unattended import RetryingClient
 from mini_agent.unattended.check import DEFAULT_TIMEOUT
@@ -349,7 +348,9 @@ def test_a_command_does_not_get_our_standard_input(agent, server):
 
 
 def test_the_command_and_the_library_have_the_same_defaults():
-    assert [DEFAULTS[name] for name in ("max_output_tokens", "check_timeout", "retries")] == [
+    assert [
+        getattr(Settings(), name) for name in ("max_output_tokens", "check_timeout", "retries")
+    ] == [
         DEFAULT_MAX_OUTPUT_TOKENS,
         DEFAULT_TIMEOUT,
         RetryingClient(None).retries,

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -120,3 +121,16 @@ def test_a_replay_without_the_key_does_not_write_its_placeholder(
     path = record(read("config"), write("config", "[REDACTED]"))
     agent.without_key()
     assert (agent("--replay", path).code, (agent.workspace / "config").read_text()) == (0, KEY)
+
+
+@pytest.mark.threat("replay-differs")
+@pytest.mark.parametrize("has_statuses", [True, False], ids=["today's record", "0.1.0's"])
+def test_a_command_that_prints_our_words_is_still_replayed(agent, record, workspace, has_statuses):
+    lay_out(workspace, {"gate.sh": "echo 'Refused: bad'; exit 1"})
+    path = record(write(".env", ""), bash("sh gate.sh"))
+    if not has_statuses:
+        path.write_text(re.sub(r',"(status|effect)":"\w+"', "", path.read_text()))
+    lay_out(agent.workspace, {"gate.sh": "exit 0"})
+    done = agent("--replay", path, "--expose", ".env", *SHELL)
+    assert done.code == 3
+    assert "call 2 (bash) failed when it was recorded" in done.out

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mini_agent.entries import decode_name, encode_name
 from mini_agent.history import linediff
-from mini_agent.history.changes import decode_name, encode_name
 from tests.support.files import git, lay_out, tree
 from tests.support.server import bash, edit, write
 

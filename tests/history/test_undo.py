@@ -295,7 +295,7 @@ class TestWhatIsNotCovered:
         scandir = os.scandir
 
         def refuse(path):
-            if str(path).endswith("locked/") and not (workspace / "unlocked").exists():
+            if str(path).endswith("locked") and not (workspace / "unlocked").exists():
                 raise PermissionError
             return scandir(path)
 
@@ -380,7 +380,7 @@ class TestForgedSessions:
     @pytest.mark.parametrize("lie", [{"content": "../../x"}, {"mode": -1}, {"mode": 420.0}])
     async def test_a_malformed_entry_names_its_line(self, history, forge, lie):
         forge(("b", self.file | lie, None))
-        with pytest.raises(MiniAgentError, match=r"line \d+ of the session"):
+        with pytest.raises(MiniAgentError, match=r"line \d+ is corrupt"):
             await history.undo()
 
     async def test_no_file_becomes_setuid(self, history, forge, workspace):

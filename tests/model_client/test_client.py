@@ -18,7 +18,6 @@ from mini_agent import (
     workspace_tools,
 )
 from mini_agent.errors import ContextError, ModelError
-from mini_agent.redaction import RedactingSession, Redactor
 from tests.support.command import KEY
 from tests.support.fakes import FunctionTool
 from tests.support.rules import THINKING
@@ -105,7 +104,7 @@ class TestThinkingIsLeftOut:
         assert 0 in counts[4:]
 
     async def test_when_it_ends_a_reply_or_was_redacted(self, client, server):
-        session = RedactingSession(MemorySession(), Redactor(KEY))
+        session = MemorySession()
         server.script(Reply("ok", Think("last")), Reply(Think(KEY), "ok"), "done")
         for _ in range(3):
             await run_agent(client=client, tools=[], user="t", session=session)

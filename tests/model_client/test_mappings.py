@@ -165,7 +165,7 @@ def test_arguments_are_parsed_strictly(source):
         ),
         *(
             ("pause_turn", "unknown"),
-            ("model_context_window_exceeded", "unknown"),
+            ("model_context_window_exceeded", "overflowed"),
             ("new", "unknown"),
         ),
     ],

@@ -61,6 +61,6 @@ def test_a_writable_folder_must_exist(workspace):
 @pytest.mark.threat("endless-mounting")
 def test_too_many_folders_are_refused(workspace, monkeypatch):
     monkeypatch.setattr(finder, "MAX_FOLDERS", 2)
-    lay_out(workspace, {"a/b/c": ""})
+    lay_out(workspace, {"a/b/c/d": ""})
     with pytest.raises(SandboxError, match="more than 2 folders"):
-        list(finder.Finder().below(str(workspace)))
+        finder.special_paths(str(workspace))

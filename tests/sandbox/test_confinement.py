@@ -13,7 +13,7 @@ import pytest
 
 from mini_agent import MiniAgentError, workspace_tools
 from mini_agent.sandbox import mounts, runner
-from mini_agent.tools.boundary import ENV_TEMPLATES
+from mini_agent.workspace.boundary import ENV_TEMPLATES
 from tests.support.fakes import Toolbox
 from tests.support.files import HOLD_LOCK, commit_all, git, lay_out, tree, wait_for_no_orphan
 from tests.support.server import bash

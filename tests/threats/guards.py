@@ -4,6 +4,7 @@ A guard is the statement whose first line ends in `# guard: ID`:
 
     if, while, except   taken when its body runs; off when its body never does
     with                taken when it is entered; off when only its body is left
+    return, assignment  taken when it runs; off when its value is unguarded (see `_unguarded`)
     anything else       taken when it runs; off when it is `pass`
 """
 
@@ -54,11 +55,29 @@ def without(guard):
                 node.test = ast.Constant(False)
             elif isinstance(node, ast.ExceptHandler):
                 node.type = ast.Tuple([], ast.Load())
+            elif _has_one_value(node) and (plain := _unguarded(node.value)):
+                node.value = plain
             else:
                 return node.body if isinstance(node, ast.With | ast.AsyncWith) else ast.Pass()
             return node
 
     return ast.unparse(SwitchOff().visit(module))
+
+
+def _has_one_value(node):
+    if isinstance(node, ast.Assign):
+        return not isinstance(node.targets[0], ast.Tuple)
+    return isinstance(node, ast.Return)
+
+
+def _unguarded(value):
+    """`safer(x, ...)` becomes `x`, passing over lambdas. `x if condition else y` becomes `y`."""
+    if isinstance(value, ast.IfExp):
+        return value.orelse
+    if not isinstance(value, ast.Call):
+        return None
+    data = [argument for argument in value.args if not isinstance(argument, ast.Lambda)]
+    return data[0] if data else None
 
 
 def _statement_at(module, line, path):

@@ -89,7 +89,11 @@ def test_a_guard_survives_only_a_test_that_would_not_notice(workspace, claim, su
         ("while a:  # guard: x\n    b", "while False:\n    b"),
         ("try:\n    a\nexcept E:  # guard: x\n    b", "try:\n    a\nexcept ():\n    b"),
         ("with a:  # guard: x\n    b", "b"),
-        ("a = f(a)  # guard: x", "pass"),
+        ("a = f(b, c)  # guard: x", "a = b"),
+        ("return f(lambda: 1, b)  # guard: x", "return b"),
+        ("a = b if c else d  # guard: x", "a = d"),
+        ("a, b = f(a, b)  # guard: x", "pass"),
+        ("f(a)  # guard: x", "pass"),
     ],
 )
 def test_switching_off_each_kind_of_guard(workspace, source, expected):

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mini_agent.tools import read_file, textfile
+from mini_agent.tools import read_file
+from mini_agent.workspace import textfile
 from tests.support.files import lay_out
 from tests.support.server import call, edit, read, write
 

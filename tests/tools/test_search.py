@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mini_agent import workspace_tools
-from mini_agent.tools import Boundary, search, textfile
-from mini_agent.tools.walk import Walker
+from mini_agent.tools import search
+from mini_agent.workspace import textfile
+from mini_agent.workspace.walk import walk
 from tests.support.fakes import Toolbox
 from tests.support.files import git, lay_out
 from tests.support.server import call
@@ -105,11 +106,11 @@ async def test_a_name_that_is_not_utf8_does_no_harm(tools, workspace):
 
 
 def test_a_folder_that_vanishes_is_noted(workspace):
-    walker = Walker(Boundary(workspace))
     (workspace / "gone").mkdir()
-    for path, _, _ in walker.walk():
+    unreadable = []
+    for path, _ in walk(str(workspace), on_error=lambda path, error: unreadable.append(path)):
         (workspace / path).rmdir()
-    assert walker.unreadable == ["gone"]
+    assert unreadable == ["gone"]
 
 
 RULES = [
@@ -120,7 +121,7 @@ RULES = [
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_the_walk_agrees_with_git(workspace, seed):
+async def test_the_listing_agrees_with_git(tools, workspace, seed):
     chance = random.Random(seed)
 
     def fill(folder, depth):
@@ -137,8 +138,7 @@ def test_the_walk_agrees_with_git(workspace, seed):
         fill(workspace / str(number), 0)
     git(workspace, "init", "-q")
     expected = git(workspace, "ls-files", "--others", "--exclude-standard").decode().split()
-    walk = Walker(Boundary(workspace)).walk()
-    found = [path for path, entry, verdict in walk if verdict == "kept" and entry.is_file()]
+    found = (await tools.ok(find())).split()
     assert sorted(found) == sorted(expected)
 
 

@@ -37,14 +37,14 @@ class TestRetries:
         failed = broken(
             ModelError("busy", retryable=True, retry_after=3), *turn("Half", call("act"))[:-1]
         )
-        client = RetryingClient(FakeClient([failed, turn("Whole")]), on_event=seen.append)
-        result = await run_agent(client=client, tools=[tool], user="t")
+        client = RetryingClient(FakeClient([failed, turn("Whole")]))
+        result = await run_agent(client=client, tools=[tool], user="t", on_event=seen.append)
         assert ([m.content for m in result.messages], tool.calls, waits) == (
             ["t", "Whole"],
             [],
             [3],
         )
-        assert seen == [TextEvent("Half"), Retrying("busy", 1, 2, 3), TextEvent("Whole")]
+        assert seen[1:-1] == [TextEvent("Half"), Retrying("busy", 1, 2, 3), TextEvent("Whole")]
 
     async def test_they_back_off_with_jitter_and_end(self, waits):
         inner = FakeClient(broken(ModelError("busy", retryable=True)) for _ in range(20))

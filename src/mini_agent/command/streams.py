@@ -3,7 +3,6 @@
 import select
 import signal
 import sys
-from argparse import Namespace
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from io import UnsupportedOperation
@@ -11,7 +10,7 @@ from itertools import islice
 from typing import TextIO
 
 from mini_agent.cli import FAILURE_PREFIX
-from mini_agent.command.advice import how_to_resume
+from mini_agent.command.options import Arguments
 from mini_agent.command.process import Signals
 from mini_agent.redaction import Redactor
 from mini_agent.terminal.lines import (
@@ -24,6 +23,7 @@ from mini_agent.terminal.lines import (
     wants_colour,
 )
 from mini_agent.terminal.narrator import Narrator
+from mini_agent.types import OnEvent
 from mini_agent.unattended.limits import Stop
 from mini_agent.unattended.report import JsonReport, Outcome
 
@@ -31,12 +31,12 @@ _STALL_SECONDS = 2
 
 
 class Streams:
-    def __init__(self, api_key: str, signals: Signals, *, json: bool) -> None:
-        self.redact = Redactor(api_key)
+    def __init__(self, signals: Signals, *, json: bool) -> None:
+        self.redact = Redactor()
         self.json = JsonReport(self.write, self.redact) if json else None
         self.quiet = False
         self._signals = signals
-        self._run_options: Namespace | None = None
+        self._run_arguments: Arguments | None = None
         self._stop = Stop()
         self.stdout_error: OSError | None = None if sys.stdout else BrokenPipeError()
 
@@ -63,22 +63,24 @@ class Streams:
             with suppress(OSError):
                 self._write(sys.stderr, self._paint(lines, wants_colour(sys.stderr)))
 
+    def warn(self, warnings: Iterable[str]) -> None:
+        self.tell(*(Line(f"mini-agent: {warning}", "yellow") for warning in warnings))
+
     @asynccontextmanager
-    async def watching(
-        self, stop: Stop, options: Namespace
-    ) -> AsyncIterator[Callable[[object], None]]:
-        """Yield a run's observer, which shows its progress and writes its JSON."""
-        self._run_options, self._stop = options, stop
+    async def watching(self, arguments: Arguments) -> AsyncIterator[tuple[Stop, OnEvent]]:
+        """Yield a run's stop signal, and the observer that shows its progress and its JSON."""
+        self._signals.send_to_loop(self._stop.by_signal)  # guard: signal-mid-run
         async with self._progress() as show:
 
             def observe(event: object) -> None:
+                self._run_arguments = arguments
                 show(event)
                 if self.json:
                     self.json(event)
                 if self.stdout_error:  # guard: closed-stdout
-                    stop.by_signal(self._signals.received or signal.SIGPIPE)
+                    self._stop.by_signal(self._signals.received or signal.SIGPIPE)
 
-            yield observe
+            yield self._stop, observe
 
     @asynccontextmanager
     async def _progress(self) -> AsyncIterator[Callable[[object], None]]:
@@ -107,9 +109,9 @@ class Streams:
             outcome.error = f"cannot write to stdout: {self.stdout_error}"
         if outcome.error:
             self.tell(Line(f"{FAILURE_PREFIX} {outcome.error}", "red"))
-        self.tell(*(Line(f"mini-agent: {notice}", "yellow") for notice in outcome.notices))
-        if self._run_options and not self.quiet:
-            self.tell(*_summarize(outcome, self._run_options))
+        self.warn(outcome.notices)
+        if self._run_arguments and not self.quiet:
+            self.tell(*_summarize(outcome, self._run_arguments))
         return outcome.exit_code
 
     def _write(self, stream: TextIO, text: str | bytes) -> None:
@@ -130,7 +132,7 @@ class Streams:
         return self.redact("".join(f"{line.paint(colour)}\n" for line in lines))
 
 
-def _summarize(outcome: Outcome, options: Namespace) -> Iterator[Line]:
+def _summarize(outcome: Outcome, arguments: Arguments) -> Iterator[Line]:
     facts = describe_usage(outcome.turns, outcome.usage)
     if outcome.files_changed is not None:
         facts += f", {count(len(outcome.files_changed), 'file')} changed"
@@ -138,7 +140,7 @@ def _summarize(outcome: Outcome, options: Namespace) -> Iterator[Line]:
         facts += f": {one_line(', '.join(outcome.files_changed))}"
     yield Line(f"{outcome.stop_reason}: {facts}", "red" if outcome.exit_code else "green")
     if outcome.session:
-        yield Line(how_to_resume(outcome.session, options), "dim")
+        yield Line(arguments.how_to_resume(outcome.session), "dim")
 
 
 def _wait_until_writable(stream: TextIO, must_end: Callable[[], bool]) -> None:

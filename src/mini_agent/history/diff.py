@@ -11,10 +11,18 @@ from dataclasses import dataclass
 from string import ascii_lowercase, ascii_uppercase
 from typing import NamedTuple
 
+from mini_agent.entries import Change, Entry
+from mini_agent.errors import HistoryError
 from mini_agent.history.blobs import Blobs
-from mini_agent.history.changes import Change, Entry, net_changes, read_runs, split_covered
+from mini_agent.history.changes import net_changes, read_runs, split_covered
 from mini_agent.history.linediff import carry_over, hunks, split_lines
-from mini_agent.session_format import Note
+from mini_agent.history.recovery import recover
+from mini_agent.history.scanner import Scanner
+from mini_agent.history.store import Store
+from mini_agent.notes import RunStarted
+from mini_agent.session import MemorySession
+from mini_agent.types import Note
+from mini_agent.workspace.boundary import Boundary
 
 _LINK = b"120000"
 
@@ -32,6 +40,20 @@ class Diff:
 class _Side(NamedTuple):
     mode: bytes
     data: bytes
+
+
+async def diff_of_session(
+    notes: list[Note], boundary: Boundary, store: Store, *, utf8_only: bool
+) -> Diff:
+    """`session_diff`, with the changes of a call that was killed."""
+    if not any(isinstance(note, RunStarted) for note in notes):
+        raise HistoryError("this session has no tracked run, so its changes are not known")
+    # Recovery works on a copy: looking at a session must not change it.
+    copy = MemorySession()
+    copy.notes += notes
+    with store.locked():
+        await recover(copy, Scanner(boundary, store.blobs), store)
+        return session_diff(copy.notes, store.blobs, utf8_only=utf8_only)
 
 
 def session_diff(notes: Iterable[Note], blobs: Blobs, *, utf8_only: bool = False) -> Diff:

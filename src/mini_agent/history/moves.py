@@ -6,8 +6,10 @@ Both look new, and undo would remove both; but of the second there is no other c
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
-from mini_agent.history.changes import Change, Entry, without_unseen
+from mini_agent.entries import Change, Entry
+from mini_agent.history.changes import without_unseen
 
 _MOVED = Entry("uncovered", 0, "moved from a path that is not tracked")
 
@@ -29,4 +31,4 @@ def mark_moves(
             return is_file and status.st_ctime_ns < started and change.after not in restorable
         return False
 
-    return without_unseen([c._replace(before=_MOVED) if was_moved(c) else c for c in changes])
+    return without_unseen([replace(c, before=_MOVED) if was_moved(c) else c for c in changes])

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from mini_agent.errors import RefusalError
-from mini_agent.history.changes import Change, read_changes
-from mini_agent.session import NOT_RUN, OUTCOME_UNKNOWN
-from mini_agent.session_format import Note, Record
+from mini_agent.entries import Change
+from mini_agent.notes import CallWatched, CheckResult, FilesChanged, RunStarted, UndoEnded
+from mini_agent.session_format import Record
 from mini_agent.types import AssistantMessage, ToolCall, ToolMessage, UserMessage
 
 
@@ -16,17 +15,13 @@ class Step:
 
     call: ToolCall
     result: ToolMessage | None = None
-    was_denied: bool = False
     was_watched: bool = False
     changes: list[Change] | None = None
 
     @property
     def was_completed(self) -> bool:
         """False if a policy, the boundary or a signal stopped it."""
-        cut_short = (NOT_RUN.content, OUTCOME_UNKNOWN.content)
-        if self.was_denied or self.result is None or self.result.content in cut_short:
-            return False
-        return not (self.result.is_error and self.result.content.startswith(RefusalError.PREFIX))
+        return self.result is not None and self.result.status == "ran"
 
 
 @dataclass
@@ -46,30 +41,24 @@ def read_scenes(records: Iterable[Record]) -> list[Scene]:
     steps: dict[str, Step] = {}
     has_new_tools, follows_undo = True, False
     for record in records:
-        if isinstance(record, UserMessage):
-            scenes.append(Scene(record, has_new_tools=has_new_tools, follows_undo=follows_undo))
-            has_new_tools = False
-        elif isinstance(record, AssistantMessage):
-            steps = {call.id: Step(call) for call in record.tool_calls}
-            scenes[-1].replies.append(record)
-            scenes[-1].steps += steps.values()
-        elif isinstance(record, ToolMessage):
-            steps[record.tool_call_id].result = record
-        elif record.kind == "run_start":
-            has_new_tools = not record.data.get("same_tools")
-        elif record.kind == "undo_end":
-            follows_undo = True
-        elif record.kind == "check" and scenes:
-            scenes[-1].was_checked = True
-        elif step := steps.get(str(record.data.get("call_id"))):
-            _annotate(step, record)
+        match record:
+            case UserMessage():
+                scenes.append(Scene(record, has_new_tools=has_new_tools, follows_undo=follows_undo))
+                has_new_tools = False
+            case AssistantMessage():
+                steps = {call.id: Step(call) for call in record.tool_calls}
+                scenes[-1].replies.append(record)
+                scenes[-1].steps += steps.values()
+            case ToolMessage():
+                steps[record.tool_call_id].result = record
+            case RunStarted():
+                has_new_tools = not record.same_tools
+            case UndoEnded():
+                follows_undo = True
+            case CheckResult() if scenes:
+                scenes[-1].was_checked = True
+            case CallWatched() if record.call_id in steps:
+                steps[record.call_id].was_watched = True
+            case FilesChanged() if record.call_id in steps and not record.not_covered:
+                steps[record.call_id].changes = record.changes
     return scenes
-
-
-def _annotate(step: Step, note: Note) -> None:
-    if note.kind == "approval":
-        step.was_denied = note.data.get("allowed") is not True
-    elif note.kind == "watch":
-        step.was_watched = True
-    elif note.kind == "changes" and not note.data.get("not_covered"):
-        step.changes = read_changes(note)

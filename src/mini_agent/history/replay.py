@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 
 from mini_agent.agent import run_agent
 from mini_agent.approval import ask_policy, deny_bash_by_default
+from mini_agent.entries import Entry
 from mini_agent.errors import HistoryError
-from mini_agent.history.changes import Entry, why_uncovered
+from mini_agent.history.changes import why_uncovered
 from mini_agent.history.recording import Step, read_scenes
 from mini_agent.history.tracker import ChangeTracker
 from mini_agent.session_format import Record
@@ -54,7 +55,7 @@ async def replay(
     session: Session | None = None,
     before_tool_call: BeforeToolCall = deny_bash_by_default,
     signal: asyncio.Event | None = None,
-    on_event: OnEvent = lambda event: None,
+    on_event: OnEvent | None = None,
     check: Callable[[], Awaitable[object]] | None = None,
 ) -> Replayed:
     """Play `records` into the tracker's current run. A difference sets `signal`.
@@ -82,7 +83,7 @@ async def replay(
             max_turns=len(scene.replies),
             signal=player.signal,
             before_tool_call=player.approve,
-            session=session or tracker.session,
+            session=session or tracker.journal,
             on_event=player.watch,
         )
         if player.outcome.difference and scene.follows_undo:
@@ -102,7 +103,11 @@ class _Player:
     """The replay's model, approval policy and observer."""
 
     def __init__(
-        self, tracker: ChangeTracker, policy: BeforeToolCall, signal: asyncio.Event, emit: OnEvent
+        self,
+        tracker: ChangeTracker,
+        policy: BeforeToolCall,
+        signal: asyncio.Event,
+        emit: OnEvent | None,
     ) -> None:
         self.signal = signal
         self.replies: deque[AssistantMessage] = deque()
@@ -111,7 +116,6 @@ class _Player:
         self._tracker = tracker
         self._policy = policy
         self._emit = emit
-        self._is_denied = False
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[ModelEvent]:
         reply = self.replies.popleft()
@@ -124,12 +128,11 @@ class _Player:
     async def approve(self, call: ToolCall) -> Approval:
         if not self.steps[0].was_completed:  # guard: replay-permission
             return Approval(False, "it was denied, refused or cut short when it was recorded")
-        approval = await ask_policy(self._policy, call)
-        self._is_denied = not approval.allowed
-        return approval
+        return await ask_policy(self._policy, call)
 
     def watch(self, event: AgentEvent) -> None:
-        self._emit(event)
+        if self._emit:
+            self._emit(event)
         result = event.message if isinstance(event, MessageRecorded) else None
         if isinstance(result, ToolMessage) and not self.signal.is_set():
             step = self.steps.popleft()
@@ -144,8 +147,8 @@ class _Player:
             if step.changes or (step.was_watched and step.changes is None):
                 return "was interrupted while it could change files, so it cannot be repeated"
             return ""
-        if self._is_denied:  # guard: replay-differs
-            return "ran when it was recorded, and is denied now"
+        if result.status != "ran":  # guard: replay-differs
+            return f"ran when it was recorded, and is {result.status} now:\n{result.content[:1000]}"
         if result.is_error != step.result.is_error:
             then, now = ("failed", "succeeded") if step.result.is_error else ("succeeded", "failed")
             return f"{then} when it was recorded, and {now} now:\n{result.content[-1000:]}"

@@ -10,11 +10,11 @@ import shutil
 import stat
 from dataclasses import dataclass
 
+from mini_agent.entries import Change, Entry, is_folder
 from mini_agent.errors import HistoryError
 from mini_agent.history.blobs import Blobs
-from mini_agent.history.changes import Change, Entry, is_folder
 from mini_agent.history.scanner import Snapshot, lies_beyond_link
-from mini_agent.tools.disk import replacing, staged
+from mini_agent.workspace.disk import replacing, staged
 
 
 def restore(changes: list[Change], now: Snapshot, root: str, blobs: Blobs) -> list[str]:

@@ -10,18 +10,21 @@ import time
 from collections.abc import Iterable
 
 from mini_agent.cancellation import Pacer
+from mini_agent.entries import Entry
 from mini_agent.errors import HistoryError, ToolError
 from mini_agent.history.blobs import Blobs
-from mini_agent.history.changes import Entry, parents
-from mini_agent.tools.boundary import Boundary
-from mini_agent.tools.disk import is_settled, open_regular, stamp_of
-from mini_agent.tools.walk import Rules, Walker
+from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.disk import open_regular, parents
+from mini_agent.workspace.fingerprint import is_settled, stamp_of
+from mini_agent.workspace.ignore import IgnoreRules
+from mini_agent.workspace.walk import walk
 
 MAX_FILE_BYTES = 32 * 1024 * 1024
 MAX_TREE_BYTES = 4 * 1024 * 1024 * 1024
 MAX_ENTRIES = 200_000
 
 Snapshot = dict[str, Entry]
+Rules = dict[str, str]
 
 
 class UntrackableError(HistoryError):
@@ -34,8 +37,7 @@ class Scanner:
         self._blobs = blobs
         self.root = boundary.root
         self._prefix = boundary.root.rstrip("/") + "/"
-        self._walker = Walker(boundary)
-        self._known: dict[str, tuple[tuple[int, int, int, int], Entry]] = {}
+        self._known: dict[str, tuple[bytes, Entry]] = {}
         self._pacer = Pacer()
         self.unkept: dict[int, str] = {}
         """By inode, the paths that were seen but not kept since the last `tree` began."""
@@ -46,10 +48,19 @@ class Scanner:
         unknown: list[str] = []
         others, size = set(also), 0
         self.unkept = {}
-        for path, found, verdict in self._walker.walk(rules=rules):
-            if verdict != "kept":
+        ignored = IgnoreRules(self._boundary, texts=rules)
+        skipped: set[str] = set()
+        unreadable: list[str] = []
+        for path, found in walk(
+            self.root,
+            enter=lambda folder: folder not in skipped,
+            on_error=lambda folder, error: unreadable.append(folder),
+        ):
+            is_ignored = ignored.ignores(path, is_folder=found.is_dir(follow_symlinks=False))
+            if is_ignored or self._boundary.is_hidden(found.path):
+                skipped.add(path)
                 self.unkept[found.inode()] = path
-                if verdict == "hidden" and not found.is_dir():
+                if not is_ignored and not found.is_dir():
                     others.add(path)
                 await self._pacer.breathe()
                 continue
@@ -77,7 +88,7 @@ class Scanner:
             if entry := self._entry(path, MAX_FILE_BYTES):
                 snapshot[path] = entry
         snapshot |= await self.paths(others - snapshot.keys(), MAX_FILE_BYTES)
-        for path in self._walker.unreadable:
+        for path in unreadable:
             if not path:
                 raise UntrackableError(
                     "the workspace cannot be listed, so changes were not tracked"
@@ -114,7 +125,7 @@ class Scanner:
             return Entry("uncovered", 0, "unreadable")
         if entry.kind == "uncovered":
             self.unkept[status.st_ino] = path
-        elif is_settled(status, now):
+        elif is_settled(status.st_ctime_ns, now):
             self._known[path] = (stamp_of(status), entry)
         return entry
 

@@ -5,22 +5,24 @@ docs/session-format.md has its layout.
 
 import fcntl
 import hashlib
-import json
 import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from mini_agent.errors import HistoryError, ToolError
+from mini_agent.errors import HistoryError, SessionError, ToolError
 from mini_agent.folders import state_folder
 from mini_agent.history.blobs import Blobs
+from mini_agent.notes import RunEnded, RunStarted, UndoEnded
 from mini_agent.session import try_lock
-from mini_agent.tools.disk import open_regular
+from mini_agent.session_format import Record, decode_record, parse_object
+from mini_agent.types import UserMessage
+from mini_agent.workspace.disk import open_regular
+from mini_agent.workspace.walk import walk
 
 _HEADER_BYTES = 100
 _PEEK_BYTES = 256 * 1024
@@ -91,12 +93,19 @@ class Store:
             return sessions[0]
         raise HistoryError(f"no session has been recorded for the workspace {workspace}")
 
+    def find(self, workspace: str, named: Path | None) -> Path:
+        """The session that was named, which must exist; or else the workspace's latest."""
+        path = named or self.latest(workspace)
+        if not path.exists():
+            raise SessionError(f"there is no session at {path}")
+        return path
+
     def size(self) -> int:
         size = 0
-        for folder, _, names in os.walk(self.folder):
-            for name in names:
+        for _, entry in walk(str(self.folder)):
+            if entry.is_file(follow_symlinks=False):
                 with suppress(OSError):
-                    size += os.lstat(f"{folder}/{name}").st_size
+                    size += entry.stat().st_size
         return size
 
     @contextmanager
@@ -163,18 +172,27 @@ def summarize(path: Path) -> SessionSummary:
             tail = file.read(_PEEK_BYTES)
     except (OSError, ToolError):
         return SessionSummary(path, 0, "", "unreadable")
-    first = next(_records(head.splitlines(), rb'"run_start"|"role": ?"user"'), {})
-    last = next(_records(tail.splitlines()[::-1], rb'"(run_start|run_end|undo_end)"'), {})
-    outcome = "undone" if last.get("type") == "undo_end" else last.get("stop_reason", "unfinished")
-    task = first.get("task") or first.get("content", "")
-    return SessionSummary(path, status.st_mtime, str(task), str(outcome))
+    task = ""
+    match _first_record(head.splitlines(), rb'"run_start"|"role": ?"user"'):
+        case RunStarted(task=task) | UserMessage(content=task):
+            pass
+    match _first_record(reversed(tail.splitlines()), rb'"(run_start|run_end|undo_end)"'):
+        case RunEnded(stop_reason=outcome):
+            pass
+        case UndoEnded():
+            outcome = "undone"
+        case _:
+            outcome = "unfinished"
+    return SessionSummary(path, status.st_mtime, task, outcome)
 
 
-def _records(lines: list[bytes], mark: bytes) -> Iterator[dict[str, Any]]:
+def _first_record(lines: Iterable[bytes], mark: bytes) -> Record | None:
+    """Only lines that open with `mark` are parsed. One that was cut at either end is passed by."""
     for line in lines:
-        with suppress(ValueError, RecursionError):
-            if re.search(mark, line[:100]) and isinstance(record := json.loads(line), dict):
-                yield record
+        if re.search(mark, line[:100]):
+            with suppress(ValueError):
+                return decode_record(parse_object(line))
+    return None
 
 
 def _key(path: str) -> str:

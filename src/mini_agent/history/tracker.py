@@ -8,93 +8,119 @@ the call runs; its time says when the agent died.
 
 import asyncio
 import io
-import json
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
+from mini_agent.entries import Change, Entry
 from mini_agent.errors import ToolError
-from mini_agent.history.changes import (
-    Change,
-    compare,
-    encode_changes,
-    encode_entry,
-    encode_name,
-    net_changes,
-    parents,
-    split_covered,
-)
+from mini_agent.history.changes import compare, net_changes, split_covered
 from mini_agent.history.moves import mark_moves
-from mini_agent.history.recovery import HEARTBEAT_SECONDS, recover
-from mini_agent.history.scanner import Scanner, Snapshot, UntrackableError
+from mini_agent.history.recovery import HEARTBEAT_SECONDS, Baseline, recover
+from mini_agent.history.scanner import Rules, Scanner, Snapshot, UntrackableError
 from mini_agent.history.store import Store
+from mini_agent.journal import Journal
+from mini_agent.notes import CallWatched, FilesChanged, RunEnded, RunStarted
 from mini_agent.session import FileSession, MemorySession, close_calls
+from mini_agent.session_format import adapter_for
 from mini_agent.text import valid_text
-from mini_agent.tools.boundary import Boundary
-from mini_agent.tools.disk import staging_path
-from mini_agent.tools.runner import CommandResult, CommandRunner
-from mini_agent.tools.walk import Rules
-from mini_agent.types import Tool, ToolCall, ToolResult, ToolSpec
+from mini_agent.tools.base import error_result
+from mini_agent.types import AssistantMessage, Effect, Tool, ToolCall, ToolResult, ToolSpec, Usage
+from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.disk import parents, staging_path
+from mini_agent.workspace.runner import CommandResult, CommandRunner
 
-# Any other tool, a custom one included, may change anything.
-_READERS = ("read_file", "search")
-_WRITERS = ("write_file", "edit_file")
 _MAX_DRIFT = 50
-
-
-@dataclass(frozen=True)
-class FilesChanged:
-    call_id: str
-    changes: list[Change]
-    not_covered: str = ""
+_MAX_TASK_CHARS = 200
 
 
 class ChangeTracker:
     """Records changes in `session`. Enter it, then call `start_run` and `track` for each run."""
 
     def __init__(
-        self, session: MemorySession, boundary: Boundary, store: Store | None = None
+        self,
+        session: MemorySession,
+        boundary: Boundary,
+        store: Store | None = None,
+        *,
+        journal: Journal | None = None,
     ) -> None:
         self.session = session
+        self.journal = journal or Journal(session)
         self.boundary = boundary
         self.store = store or Store()
         self.scanner = Scanner(boundary, self.store.blobs)
-        self.on_change: Callable[[FilesChanged], object] = lambda event: None
         self.calls: list[FilesChanged] = []
         self._stack = ExitStack()
         self._touched: set[str] = set()
         self._last_tree: Snapshot = {}
         self._baseline: tuple[str, Snapshot, Rules] | None = None
         self._gap = ""
+        self._first_message: int | None = None
+        self._has_unpassed_check = False
 
     def __enter__(self) -> Self:
         self._alive = self.store.private_folder("alive")
         self._stack.enter_context(self.store.locked())
         return self
 
-    def __exit__(self, *exc_info: object) -> None:
-        self._stack.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._stack:
+            self.end_open_run(error)
 
-    async def start_run(self, task: str, **facts: object) -> None:
-        """Open a run, which is what one undo takes back. `facts` are for the audit."""
+    async def start_run(self, task: str, details: RunStarted | None = None) -> None:
+        """Open a run, which is what one undo takes back. `details` are for the audit."""
+        self.end_open_run()
         await recover(self.session, self.scanner, self.store)  # guard: killed-mid-change
         close_calls(self.session, first_may_have_run=True)
         if isinstance(self.session, FileSession):
             self.store.adopt(self.boundary.root, self.session.path)
         self.calls, self._touched, self._last_tree, self._gap = [], set(), {}, ""
-        workspace, prefix = map(
-            encode_name, (self.boundary.root, self.boundary.prefix_in_repository)
+        self._first_message = len(self.session.messages)
+        self._has_unpassed_check = False
+        task = self.journal.clean(task)  # guard: key-at-cut
+        opening = replace(
+            details or RunStarted(),
+            task=task[:_MAX_TASK_CHARS],
+            workspace=self.boundary.root,
+            prefix=self.boundary.prefix_in_repository,
         )
-        self.session.note("run_start", task=task[:200], workspace=workspace, prefix=prefix, **facts)
+        self.journal.note(opening)
+
+    def end_run(self, ending: RunEnded) -> None:
+        self._first_message = None
+        self.journal.note(ending)
+
+    def end_open_run(self, error: BaseException | None = None) -> None:
+        """A program need not say how its run ended. Then the history has to tell."""
+        if self._first_message is None:
+            return
+        messages = self.session.messages[self._first_message :]
+        replies = [message for message in messages if isinstance(message, AssistantMessage)]
+        usage = sum((reply.usage for reply in replies), Usage())
+        has_answer = bool(replies) and messages[-1] is replies[-1] and not replies[-1].tool_calls
+        if isinstance(error, Exception):
+            self.end_run(RunEnded("error", 1, len(replies), usage, str(error)))
+        elif has_answer and not self._has_unpassed_check:
+            self.end_run(RunEnded("complete", 0, len(replies), usage))
+        else:
+            self.end_run(RunEnded("stopped", None, len(replies), usage))
 
     def track(self, tools: Sequence[Tool]) -> list[Tool]:
-        return [tool if tool.spec.name in _READERS else _TrackedTool(tool, self) for tool in tools]
+        return [_TrackedTool(tool, self) for tool in tools]
 
-    def track_runner(self, runner: CommandRunner) -> CommandRunner:
-        """For commands that the host runs, such as a check."""
-        return _TrackedRunner(runner, self)
+    async def run_command(
+        self, runner: CommandRunner, command: str, timeout: float
+    ) -> CommandResult:
+        """Run a check, which is the host's own command, and record what it changes."""
+        self._has_unpassed_check = True
+        # The colon keeps this id apart from any that a model can give a call.
+        async with self.watching("host:check", None):
+            result = await runner.run(command, timeout)
+        self._has_unpassed_check = not result.succeeded
+        return result
 
     def net_changes(self) -> list[Change]:
         """What this run has changed so far, leaving out folders."""
@@ -108,16 +134,21 @@ class ChangeTracker:
     def _net(self) -> dict[str, list[Change]]:
         return net_changes(change for call in self.calls for change in call.changes)
 
-    def paths_of(self, call: ToolCall) -> list[str] | None:
-        """All that `call` can change, or None if that is not known."""
-        if call.name not in _WRITERS:
+    def paths_of(self, call: ToolCall, effect: Effect) -> list[str] | None:
+        """All that `call` can change, or None if that is not known. Raises `RefusalError`."""
+        if effect.kind != "writes" or not isinstance(call.input, dict):
             return None
-        with suppress(ToolError):
-            if isinstance(call.input, dict) and isinstance(path := call.input.get("path"), str):
-                real = self.boundary.resolve(valid_text(path), write=True)
-                if target := self.boundary.relative(real):
-                    return [*parents(target), target, staging_path(target)]
-        return []
+        paths = []
+        for argument in effect.path_arguments:
+            named = call.input.get(argument)
+            if not isinstance(named, str):
+                return None
+            real = self.boundary.resolve(valid_text(named), write=True)
+            if os.path.isdir(real):
+                return None
+            target = self.boundary.relative(real)
+            paths += [*parents(target), target, staging_path(target)]
+        return paths
 
     @asynccontextmanager
     async def watching(self, call_id: str, paths: list[str] | None) -> AsyncIterator[None]:
@@ -132,8 +163,8 @@ class ChangeTracker:
         alive = self._alive / os.urandom(32).hex()
         alive.touch(0o600)
         started = alive.stat().st_mtime_ns  # by the clock that files get their times from
-        first_look = self._describe(before, paths, rules)
-        self.session.note("watch", call_id=call_id, alive=alive.name, started=started, **first_look)
+        digest, drift = self._describe(before, paths, rules)
+        self.journal.note(CallWatched(call_id, alive.name, started, drift, digest))
         heartbeat = asyncio.create_task(_keep_touching(alive))
         try:
             yield
@@ -176,36 +207,27 @@ class ChangeTracker:
 
     def _describe(
         self, before: Snapshot, paths: list[str] | None, rules: Rules
-    ) -> dict[str, object]:
+    ) -> tuple[str | None, dict[str, Entry | None]]:
         """The first look, as a stored baseline and the few paths that have drifted from it."""
         if paths is not None:
-            return {"before": {encode_name(path): encode_entry(before.get(path)) for path in paths}}
+            return None, {path: before.get(path) for path in paths}
         digest, entries, old_rules = self._baseline or ("", {}, {})
         drift = {path: before.get(path) for path, _ in entries.items() ^ before.items()}
         rules = {folder: text for folder, text in rules.items() if text}
         if not digest or rules != old_rules or len(drift) > _MAX_DRIFT:
-            manifest = {
-                "entries": {encode_name(path): encode_entry(e) for path, e in before.items()},
-                "rules": rules,
-            }
-            digest = self.store.blobs.put(io.BytesIO(json.dumps(manifest).encode()))
+            manifest = adapter_for(Baseline).dump_json(Baseline(dict(before), rules))
+            digest = self.store.blobs.put(io.BytesIO(manifest))
             self._baseline, drift = (digest, before, rules), {}
-        return {
-            "baseline": digest,
-            "before": {encode_name(p): encode_entry(e) for p, e in drift.items()},
-        }
+        return digest, drift
 
     def _record(self, event: FilesChanged) -> None:
-        self.session.note(
-            "changes",
-            call_id=event.call_id,
-            changes=encode_changes(event.changes),
-            not_covered=event.not_covered,
-        )
         self._touched.update(change.path for change in event.changes)
         self.calls.append(event)
-        if event.changes or event.not_covered:
-            self.on_change(event)
+        self.journal.note(event)
+
+
+def tracker_of(tools: Iterable[Tool]) -> ChangeTracker | None:
+    return next((tool.tracker for tool in tools if isinstance(tool, _TrackedTool)), None)
 
 
 async def _keep_touching(path: os.PathLike[str]) -> None:
@@ -224,17 +246,16 @@ class _TrackedTool:
     def spec(self) -> ToolSpec:
         return self.inner.spec
 
+    @property
+    def effect(self) -> Effect:
+        return Effect.of(self.inner)
+
     async def execute(self, call: ToolCall) -> ToolResult:
-        async with self.tracker.watching(call.id, self.tracker.paths_of(call)):
+        if self.effect.kind == "reads":
             return await self.inner.execute(call)
-
-
-@dataclass(frozen=True)
-class _TrackedRunner:
-    inner: CommandRunner
-    tracker: ChangeTracker
-
-    async def run(self, command: str, timeout: float) -> CommandResult:
-        # The colon keeps this id apart from any that a model can give a call.
-        async with self.tracker.watching("host:check", None):
-            return await self.inner.run(command, timeout)
+        try:
+            paths = self.tracker.paths_of(call, self.effect)
+        except ToolError as error:  # guard: untracked-change
+            return error_result(error)
+        async with self.tracker.watching(call.id, paths):
+            return await self.inner.execute(call)

@@ -4,28 +4,23 @@ import io
 import os
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
+from mini_agent.entries import Change, is_folder
 from mini_agent.errors import HistoryError, ToolError
-from mini_agent.history.changes import (
-    Change,
-    RecordedRun,
-    is_folder,
-    net_changes,
-    parents,
-    read_runs,
-    split_covered,
-)
+from mini_agent.history.changes import RecordedRun, net_changes, read_runs, split_covered
 from mini_agent.history.diff import diff_changes
 from mini_agent.history.recovery import recover
 from mini_agent.history.restore import restore
 from mini_agent.history.scanner import Snapshot
 from mini_agent.history.tracker import ChangeTracker
+from mini_agent.notes import UndoEnded, UndoStarted
 from mini_agent.session import close_calls
-from mini_agent.text import valid_text
-from mini_agent.tools.boundary import within
 from mini_agent.types import UserMessage
+from mini_agent.workspace.boundary import within
+from mini_agent.workspace.disk import parents
+from mini_agent.workspace.walk import walk
 
 _MAX_NAMED = 50
 _CLOCK_TICK_SECONDS = 0.01
@@ -50,6 +45,7 @@ class Undone:
 async def undo_last_run(tracker: ChangeTracker) -> Undone:
     """Undo the newest run of the tracker's session that has not been undone yet."""
     session, root, blobs = tracker.session, tracker.boundary.root, tracker.store.blobs
+    tracker.end_open_run()
     run = _last_run(tracker)
     if run.workspace != root and os.path.isdir(run.workspace):  # guard: wrong-workspace
         raise HistoryError(f"run {run.number} worked in {run.workspace}; undo it there")
@@ -59,7 +55,7 @@ async def undo_last_run(tracker: ChangeTracker) -> Undone:
     net, not_covered = split_covered(net_changes(run.changes))
     _check_boundary(tracker, list(net))  # guard: forged-session
     now = await tracker.scanner.paths({p for path in net for p in (*parents(path), path)})
-    changes = [steps[0]._replace(after=steps[-1].after) for steps in net.values()]
+    changes = [replace(steps[0], after=steps[-1].after) for steps in net.values()]
     conflicts = [path for path, steps in net.items() if len(steps) > 1]
     conflicts += _conflicts(changes, now, root, is_resumed=bool(run.undo))
     if conflicts:  # guard: undo-conflict
@@ -71,7 +67,7 @@ async def undo_last_run(tracker: ChangeTracker) -> Undone:
     diff = diff_changes(changes, blobs, prefix=tracker.boundary.prefix_in_repository)
     patch = blobs.put(io.BytesIO(diff.patch)) if diff.patch else None
 
-    session.note("undo_start", run=run.number, patch=patch)
+    tracker.journal.note(UndoStarted(run.number, patch))
     caches = _set_caches_aside(changes, now, run, tracker)
     now = {
         path: entry
@@ -85,8 +81,8 @@ async def undo_last_run(tracker: ChangeTracker) -> Undone:
         f"[The user undid run {run.number} of this conversation. These files are back as they "
         f"were before it: {_some(paths) or 'none had changed'}. Read files again before you edit.]"
     )
-    session.append(UserMessage(valid_text(notice), from_host=True))  # guard: unnoticed-undo
-    session.note("undo_end", run=run.number)
+    tracker.journal.append(UserMessage(notice, from_host=True))  # guard: unnoticed-undo
+    tracker.journal.note(UndoEnded(run.number))
     return Undone(
         run.number,
         paths,
@@ -120,7 +116,8 @@ def _check_boundary(tracker: ChangeTracker, paths: list[str]) -> None:
 def _conflicts(changes: list[Change], now: Snapshot, root: str, *, is_resumed: bool) -> list[str]:
     wanted = {change.path: change.before for change in changes}
     conflicts = []
-    for path, before, after in changes:
+    for change in changes:
+        path, before, after = change.path, change.before, change.after
         current = now.get(path)
         # An interrupted undo leaves gaps where a kind changes, and folders opened for writing.
         was_underway = is_resumed and (is_folder(before) or is_folder(after))
@@ -135,9 +132,7 @@ def _conflicts(changes: list[Change], now: Snapshot, root: str, *, is_resumed: b
             if eventual and not is_folder(eventual):
                 conflicts.append(parent)
         if is_folder(current) and not is_folder(before):
-            for folder, folders, files in os.walk(os.path.join(root, path)):
-                inside = (os.path.relpath(f"{folder}/{name}", root) for name in folders + files)
-                conflicts += [name for name in inside if name not in wanted]
+            conflicts += [inside for inside, _ in walk(root, path) if inside not in wanted]
     return conflicts
 
 
@@ -146,7 +141,8 @@ def _set_caches_aside(
 ) -> dict[str, str]:
     """A folder such as `.pytest_cache` ignores its own files, so only the folder is on record."""
     boundary, moved = tracker.boundary, {}
-    for path, before, _ in changes:
+    for change in changes:
+        path, before = change.path, change.before
         full = os.path.join(boundary.root, path)
         is_cache = before is None and is_folder(now.get(path)) and _is_cache_of(full, run)
         if is_cache and not any(within(p, full) for p in (*boundary.protected, *boundary.hidden)):

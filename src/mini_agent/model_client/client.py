@@ -14,10 +14,10 @@ from typing import Self
 
 import anthropic
 
-from mini_agent.errors import ContextError, MiniAgentError, ModelError, UsageError
+from mini_agent.errors import ContextError, MiniAgentError, ModelError, OutputLimitError, UsageError
 from mini_agent.model_client.reply import ReplyParser
 from mini_agent.model_client.request import RequestEncoder
-from mini_agent.redaction import Redactor
+from mini_agent.redaction import Redactor, keep_secret
 from mini_agent.types import ModelEvent, ModelRequest, TextEvent
 
 DEFAULT_MAX_OUTPUT_TOKENS = 32_000
@@ -42,9 +42,10 @@ class AnthropicModelClient:
     ) -> None:
         if not re.fullmatch(r"[!-~]+", api_key):  # guard: unusable-key
             raise UsageError("the API key is empty, or holds a space or a non-ASCII character")
+        keep_secret(api_key)  # guard: key-leak
         self._sdk = anthropic.AsyncAnthropic(api_key=api_key, base_url=base_url, max_retries=0)
         self._encoder = RequestEncoder(model, max_output_tokens)
-        self._redact = Redactor(api_key)
+        self._redact = Redactor()
         self._reply_timeout = reply_timeout
 
     async def __aenter__(self) -> Self:
@@ -100,6 +101,8 @@ class AnthropicModelClient:
         is_too_long = status == 413 or (status in (200, 400) and _TOO_LONG.search(message))
         if is_too_long:  # guard: prompt-too-long
             return ContextError(message)
+        if status == 400 and "max_tokens" in message:
+            return OutputLimitError(message)
         retryable = status in (408, 409, 429) or status >= 500 or error.type in _TRANSIENT_TYPES
         wait = _retry_after(error.response.headers)
         return ModelError(message, retryable=retryable, retry_after=wait)

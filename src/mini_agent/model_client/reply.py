@@ -143,6 +143,8 @@ class ReplyParser:
         calls = [block for block in self._blocks.values() if block.start["type"] == "tool_use"]
         if reason == "max_tokens":
             return "cut", "it was cut at the limit on output tokens (max_tokens)"
+        if reason == "model_context_window_exceeded":
+            return "overflowed", f"it filled the model's context window ({reason})"
         if reason == "refusal":
             details = self._ending.get("stop_details", {})
             said = filter(None, (details.get("category"), details.get("explanation")))

@@ -1,10 +1,23 @@
 """From a history to a request body, with no I/O.
 
 The service refuses a history for many reasons, and one bad item would break every later request,
-so each is ruled out here. The hard one is thinking: a block is valid only under the system prompt,
-tools and earlier messages that it was produced under, and none may be missing from the middle.
-Each reply therefore carries a seal over that prefix and its own blocks, and thinking is sent
-only for the replies that follow the last broken seal.
+so each reason is ruled out here.
+
+How thinking stays valid
+------------------------
+The service signs each thinking block together with its *prefix*: the system prompt, the tools and
+every earlier message. It refuses a block that comes back under another prefix. It lets us leave
+out the oldest blocks, but none from the middle.
+
+So the encoder keeps a running digest of the prefix, and each reply is stored with a *seal*: a
+hash of that digest and of the reply's own thinking. When the reply is sent back, the seal is
+computed again. If the two differ, the seal is *broken*. The rule is that thinking is sent only
+for the replies after the last broken seal.
+
+For example, replies 1 and 2 think, and then the user edits AGENTS.md and resumes. The system
+prompt has changed, so both seals are broken and both replies go back without their thinking.
+Reply 3 is sealed under the new prefix, and keeps its thinking. A trimmed history and a redacted
+thought break a seal in the same way, and need no rule of their own.
 """
 
 import hashlib

@@ -1,7 +1,26 @@
 """The boundary, restated as mounts.
 
-The host is visible and read-only; on top of that each path gets one kind of mount, and the
-deepest mount above a file decides what a command may do with it.
+How the plan is made
+--------------------
+A plan gives some paths one kind of mount each: `read`, `write`, `private` (an empty scratch
+folder) or `hidden` (a placeholder). The deepest mount above a file decides what a command may do
+with it. The plan is built in this order, and a later step overrides an earlier one:
+
+1. The whole host is `read`, so that toolchains work.
+2. /tmp and /run are `private`, because the host's daemons keep their sockets there.
+3. What a command needs from those folders comes back as `read`: toolchains on PATH, the
+   workspace's repository, and exposed paths.
+4. The workspace and the `--writable` folders are `write`.
+5. Protected paths and every `.git` go back to `read`. This follows step 4, so that `--writable`
+   cannot lift a protection.
+6. Secrets and sockets are `hidden`. This comes last, so that nothing uncovers them. The writable
+   folders above a credential become mount points too, which keeps them from being renamed.
+
+For example, with `--protect tests` in /work the plan holds `/` read, `/work` write, `/work/tests`
+and `/work/.git` read, and `/work/.env` hidden. A command can then write `/work/a.py`, but not
+`/work/tests/a.py`.
+
+Steps 5 and 6 depend on what is on disk, so a new plan is made for each command.
 """
 
 import os
@@ -11,8 +30,8 @@ from pathlib import Path
 from typing import Literal
 
 from mini_agent.errors import SandboxError
-from mini_agent.sandbox.finder import Finder, is_socket
-from mini_agent.tools.boundary import (
+from mini_agent.sandbox.finder import is_socket, special_paths
+from mini_agent.workspace.boundary import (
     Boundary,
     home_folders,
     is_env_name,
@@ -31,7 +50,6 @@ class Mounts:
     def __init__(self, boundary: Boundary, writable: Sequence[str], network: bool) -> None:
         self._boundary = boundary
         self._writable = [] if boundary.read_only else [boundary.root, *writable]
-        self._finder = Finder()
         self._private = {os.path.realpath(p) for p in PRIVATE_FOLDERS if os.path.isdir(p)}
         self._needed = [*_toolchains(), boundary.repository]
         # `.git` is the workspace's to choose, so it must not bring just any folder into sight.
@@ -51,12 +69,12 @@ class Mounts:
         plan[boundary.root] = "read"
         plan |= dict.fromkeys(self._writable, "write")  # guard: sandbox-writes
 
-        found = [p for root in {boundary.root, *self._writable} for p in self._finder.below(root)]
+        found = [p for root in {boundary.root, *self._writable} for p in special_paths(root)]
         git_folders = [path for path in found if is_git_name(os.path.basename(path))]
         self._protect(plan, git_folders)  # guard: sandbox-writes
         for folder in self._surroundings:
             if _kind_at(plan, folder) != "private":
-                found += filter(_is_env_path, self._finder.directly_in(folder))
+                found += filter(_is_env_path, special_paths(folder, enter=lambda below: False))
         targets = (os.path.realpath(path) for path in found if self._is_secret(path))
         secrets = [
             path for path in targets if may_be_secret(path) and not within(boundary.root, path)

@@ -10,9 +10,10 @@ from functools import cached_property
 from pathlib import Path
 
 from mini_agent.errors import SandboxError, UsageError
+from mini_agent.redaction import Redactor
 from mini_agent.sandbox.mounts import Mounts, search_path, to_arguments
-from mini_agent.tools.boundary import Boundary, StrPath, within
-from mini_agent.tools.runner import CommandResult, command_environment, run_shell
+from mini_agent.workspace.boundary import Boundary, StrPath, within
+from mini_agent.workspace.runner import CommandResult, command_environment, run_shell
 
 _WAY_OUT = "Or pass --no-sandbox (sandbox=False in Python) to run commands unconfined."
 # The runner starts bubblewrap in a new session, with no terminal to inject keys into. Leaving out
@@ -43,7 +44,9 @@ class SandboxRunner:
         writable: Iterable[StrPath] = (),
         network: bool = False,
         env: Iterable[str] = (),
+        redact: Redactor | None = None,
     ) -> None:
+        self._redact = redact or Redactor()
         self._boundary = boundary
         self._writable = boundary.real_paths(writable)
         for folder in self._writable:
@@ -103,7 +106,8 @@ class SandboxRunner:
         if self._network:
             prefix.append("--share-net")
         # Bubblewrap itself gets the short environment: a command can read its parent's.
-        return await run_shell([*prefix, *options, "--"], command, "/", self._environment, timeout)
+        prefix += [*options, "--"]
+        return await run_shell(prefix, command, "/", self._environment, timeout, self._redact)
 
     @cached_property
     def _mounts(self) -> Mounts:
@@ -139,7 +143,7 @@ class SandboxRunner:
                 "the workspace belongs to another user, and in the sandbox not even root can "
                 "override that. The user can run the agent as the owner."
             )
-        elif re.search(r"(?<!\w)\.env\b|mini-agent's sandbox", output):
+        elif re.search(r"(?<!\w)\.env\b", output):
             cause = "it hides .env and credential files. The user can show one with --expose."
         else:
             return ""

@@ -4,23 +4,25 @@ import asyncio
 import re
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from mini_agent.approval import allow_all
+from mini_agent.approval import allow_all, is_shell
 from mini_agent.cancellation import unless_signalled
 from mini_agent.cli import describe_error
 from mini_agent.errors import MiniAgentError
 from mini_agent.history.blobs import Blobs
+from mini_agent.session import read_records
 from mini_agent.terminal.keyboard import CtrlCError, Keyboard, without_echo
 from mini_agent.terminal.lines import Line, block, count, describe_usage, diff_block, one_line
 from mini_agent.terminal.live import LiveView, open_console, print_lines
 from mini_agent.terminal.narrator import Narrator
-from mini_agent.tools.boundary import Boundary
-from mini_agent.types import Approval, BeforeToolCall, ToolCall
+from mini_agent.terminal.transcript import Tally
+from mini_agent.types import Approval, BeforeToolCall, Message, OnEvent, ToolCall
 from mini_agent.unattended.limits import Stop
 from mini_agent.unattended.report import Outcome
+from mini_agent.workspace.boundary import Boundary
 
 COMMANDS = {
     "/diff": "show what this session has changed",
@@ -40,36 +42,42 @@ _QUESTION = "Run it? [y]es, [n]o and a reason if you like, [a]ll in this chat: "
 
 
 class Conversation(Protocol):
-    """What the chat drives. All but `run` may raise `MiniAgentError`."""
+    """What the chat needs of a `Host`, which lies above it. All may raise `MiniAgentError`."""
+
+    async def prepare(self) -> list[str]: ...
 
     async def run(
-        self, task: str, stop: Stop, on_event: Callable[[object], None], policy: BeforeToolCall
+        self, task: str, *, on_event: OnEvent, before_tool_call: BeforeToolCall, signal: Stop
     ) -> Outcome: ...
 
-    async def diff(self) -> Outcome: ...
+    async def diff(self, *, utf8_only: bool) -> Outcome: ...
 
     async def undo(self) -> Outcome: ...
 
-    def usage(self) -> str: ...
-
     def start_over(self) -> None: ...
+
+    @property
+    def session_path(self) -> Path | None: ...
+
+    @property
+    def messages(self) -> Sequence[Message]: ...
 
 
 class Chat:
-    """`policy` decides on shell commands; without one, the user is asked about each."""
+    """The user is asked about each shell command, unless `allows_all`."""
 
     def __init__(
         self,
         conversation: Conversation,
         boundary: Boundary,
         *,
-        policy: BeforeToolCall | None = None,
+        allows_all: bool = False,
         blobs: Blobs | None = None,
         history: Path | None = None,
         redact: Callable[[str], str] = str,
     ) -> None:
         self._conversation = conversation
-        self._policy = policy
+        self._allows_all = allows_all
         self._blobs = blobs
         self._redact = redact
         self._console = open_console(sys.stdout)
@@ -114,7 +122,10 @@ class Chat:
         with without_echo():
             async with view.showing():
                 outcome = await self._conversation.run(
-                    task, self._current, view, lambda call: self._approve(call, view)
+                    task,
+                    on_event=view,
+                    before_tool_call=lambda call: self._approve(call, view),
+                    signal=self._current,
                 )
         if outcome.stop_reason == "aborted":
             self.say(Line("Stopped.", "yellow"))
@@ -122,10 +133,10 @@ class Chat:
         self.say(Line(describe_usage(outcome.turns, outcome.usage), "dim"), Line(""))
 
     async def _approve(self, call: ToolCall, view: LiveView) -> Approval:
-        if call.name != "bash":
+        if not is_shell(call.name):
             return Approval(True)
-        if self._policy:
-            return await self._policy(call)
+        if self._allows_all:
+            return await allow_all(call)
         with view.paused():
             self.say(*_show_command(call))
             try:
@@ -135,7 +146,7 @@ class Chat:
                 # The loop now cancels this question, and records the call as not run.
                 answer = await asyncio.Future()
         if answer.lower() in ("a", "all"):
-            self._policy = allow_all
+            self._allows_all = True
         elif answer.lower() not in ("y", "yes"):  # guard: unclear-answer
             # "No tests may go" must keep its first word.
             reason = re.sub(r"(?i)^(n\b|no\s*([,.:;]|$))[\s,.:;]*", "", answer)
@@ -146,7 +157,7 @@ class Chat:
         try:
             match name:
                 case "/diff":
-                    outcome = await self._conversation.diff()
+                    outcome = await self._conversation.diff(utf8_only=False)
                     self.say(*diff_block(outcome.text, None, "") if outcome.text else ())
                     self._report(outcome)
                 case "/undo":
@@ -154,9 +165,10 @@ class Chat:
                     self.say(Line(outcome.text.rstrip()))
                     self._report(outcome)
                 case "/usage":
-                    self.say(Line(self._conversation.usage()))
+                    self.say(Line(self._usage()))
                 case "/new":
                     self._conversation.start_over()
+                    await self._conversation.prepare()
                     self.say(Line("This is a new session."))
                 case "/help":
                     self.say(*(Line(f"{n:11}{s}") for n, s in (COMMANDS | _KEYS).items()))
@@ -168,8 +180,15 @@ class Chat:
                         )
                     )
         except (MiniAgentError, OSError) as error:
-            self.say(Line(describe_error(error, None), "red"))
+            self.say(Line(describe_error(error), "red"))
         self.say(Line(""))
+
+    def _usage(self) -> str:
+        path = self._conversation.session_path
+        tally = Tally()
+        for record in read_records(path) if path else self._conversation.messages:
+            tally.add(record)
+        return str(tally)
 
     def _report(self, outcome: Outcome) -> None:
         if outcome.error:

@@ -17,7 +17,7 @@ from prompt_toolkit.shortcuts import CompleteStyle
 
 from mini_agent.errors import ToolError
 from mini_agent.text import printable, valid_text
-from mini_agent.tools.boundary import Boundary
+from mini_agent.workspace.boundary import Boundary
 
 
 class CtrlCError(Exception):

@@ -14,9 +14,7 @@ from rich.text import Text
 from mini_agent.terminal.lines import Line, discard_output, wants_colour
 from mini_agent.terminal.markdown import MarkdownStream
 from mini_agent.terminal.narrator import Narrator
-from mini_agent.types import CallStarted, MessageRecorded, TextEvent
-from mini_agent.unattended.check import CheckStarted
-from mini_agent.unattended.retry import Retrying
+from mini_agent.types import CallStarted, CheckStarted, MessageRecorded, Retrying, TextEvent
 
 _FRAME_SECONDS = 0.05
 

@@ -3,24 +3,26 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from mini_agent.entries import Change
 from mini_agent.errors import HistoryError
 from mini_agent.history.blobs import Blobs
-from mini_agent.history.changes import Change
 from mini_agent.history.diff import diff_changes
 from mini_agent.history.linediff import hunks
-from mini_agent.history.tracker import FilesChanged
+from mini_agent.notes import CheckResult, FilesChanged
+from mini_agent.redaction import Redactor
 from mini_agent.terminal.lines import Line, block, count, describe_call, diff_block, one_line
 from mini_agent.text import valid_text
 from mini_agent.types import (
     ApprovalDecided,
     AssistantMessage,
     CallStarted,
+    CheckStarted,
+    EffectKind,
     MessageRecorded,
+    Retrying,
     ToolCall,
     ToolMessage,
 )
-from mini_agent.unattended.check import CheckResult, CheckStarted
-from mini_agent.unattended.retry import Retrying
 
 _MAX_FILES_SHOWN = 10
 
@@ -45,7 +47,7 @@ class Narrator:
         self._whole_calls = whole_calls
         self._calls: dict[str, ToolCall] = {}
         self._announced = ""
-        self._denied = ""
+        self._effect: EffectKind | None = None
         self._changes: list[Change] = []
 
     def __call__(self, event: object) -> Iterator[Line]:
@@ -54,16 +56,17 @@ class Narrator:
                 self._calls = {call.id: call for call in reply.tool_calls}
             case ApprovalDecided(call, approval) if not approval.allowed:
                 yield from self._announce(call)
-                self._denied = call.id
                 yield Line(f"    denied: {one_line(approval.reason)}", "yellow")
-            case CallStarted(call):
+            case CallStarted(call, effect):
+                self._effect = effect
                 yield from self._announce(call)
             case FilesChanged(_, changes, not_covered):
                 self._changes = changes
                 if not_covered:
                     yield Line(f"    not covered: {one_line(not_covered)}", "yellow")
-            case MessageRecorded(ToolMessage() as result) if result.tool_call_id != self._denied:
+            case MessageRecorded(ToolMessage() as result) if result.status != "denied":
                 yield from self._result(self._calls[result.tool_call_id], result)
+                self._effect = None
             case Retrying(error, attempt, retries, delay):
                 yield Line(
                     f"retry {attempt} of {retries} in {delay:.1f} s: {one_line(error)}", "yellow"
@@ -81,13 +84,15 @@ class Narrator:
 
     def _result(self, call: ToolCall, result: ToolMessage) -> Iterator[Line]:
         yield from self._announce(call)
-        is_brief = not self._whole_calls and call.name != "bash" and not result.is_error
+        # A call that may do anything, such as a command, is known only by what it prints.
+        is_open_ended = self._effect == "anything"
+        is_brief = not self._whole_calls and not is_open_ended and not result.is_error
         if self._output_lines and not is_brief:
             yield from self._output(result.content, "red" if result.is_error else "dim")
         elif result.is_error:
             # A command's status and the sandbox's hint come last; any other error starts with why.
             rows = result.content.strip().split("\n")
-            yield Line(f"    {one_line(rows[-1 if call.name == 'bash' else 0], 240)}", "red")
+            yield Line(f"    {one_line(rows[-1 if is_open_ended else 0], 240)}", "red")
         if self._diff_lines:
             yield from self._changed() or ([] if result.is_error else self._proposed(call))
 
@@ -125,14 +130,15 @@ class Narrator:
 
     def _proposed(self, call: ToolCall) -> list[Line]:
         """For a session without change tracking: the edit as the model asked for it."""
-        if call.name not in ("edit_file", "write_file") or not isinstance(call.input, dict):
+        if self._effect not in ("writes", None) or not isinstance(call.input, dict):
             return []
         texts = (
             call.input.get("old_text", ""),
-            call.input.get("new_text", call.input.get("content")),
+            call.input.get("new_text", call.input.get("content", "")),
         )
         old, new = ([f"{row}\n".encode() for row in valid_text(str(t)).splitlines()] for t in texts)
         return self._hunks(b"".join(hunks(old, new)))
 
     def _hunks(self, patch: bytes) -> list[Line]:
-        return diff_block(patch.decode(errors="replace"), self._diff_lines) if patch else []
+        text = Redactor()(patch.decode(errors="replace"))  # guard: key-at-cut
+        return diff_block(text, self._diff_lines) if text else []

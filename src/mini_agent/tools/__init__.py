@@ -1,8 +1,8 @@
-"""The workspace boundary, one file a tool, and the plain command runner."""
+"""The five tools, one a file, and all that a program needs to build or add to them."""
 
 from mini_agent.tools.base import ToolArguments, ValidatedTool
-from mini_agent.tools.boundary import Boundary
-from mini_agent.tools.runner import CommandResult, CommandRunner, PlainRunner
+from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.runner import CommandResult, CommandRunner, PlainRunner
 
 __all__ = [
     "Boundary",

@@ -6,10 +6,10 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from mini_agent.errors import ToolError
+from mini_agent.errors import RefusalError, ToolError
 from mini_agent.session_format import describe_invalid
 from mini_agent.text import map_json, valid_text
-from mini_agent.types import ToolCall, ToolResult, ToolSpec
+from mini_agent.types import Effect, ToolCall, ToolResult, ToolSpec
 
 
 class ToolArguments(BaseModel):
@@ -19,12 +19,19 @@ class ToolArguments(BaseModel):
 Arguments = TypeVar("Arguments", bound=ToolArguments)
 
 
+def error_result(error: ToolError) -> ToolResult:
+    if isinstance(error, RefusalError):  # guard: replay-permission
+        return ToolResult(str(error), is_error=True, status="refused")
+    return ToolResult(str(error), is_error=True)
+
+
 class ValidatedTool(ABC, Generic[Arguments]):
     """A `Tool` made of a name, a description, a model of its arguments and `run`."""
 
     name: str
     description: str
     arguments: type[Arguments]
+    effect: Effect = Effect("anything")
 
     @abstractmethod
     async def run(self, arguments: Arguments) -> str:
@@ -42,7 +49,7 @@ class ValidatedTool(ABC, Generic[Arguments]):
         try:
             return ToolResult(await self.run(self._validate(call.input)))
         except ToolError as error:
-            return ToolResult(str(error), is_error=True)
+            return error_result(error)
         except OSError as error:  # guard: failing-file
             return ToolResult(f"{self.name} failed: {error.strerror or error}", is_error=True)
 

@@ -5,7 +5,7 @@ from pydantic import Field
 from mini_agent.errors import ToolError
 from mini_agent.redaction import Redactor
 from mini_agent.tools.base import ToolArguments, ValidatedTool
-from mini_agent.tools.runner import CommandRunner
+from mini_agent.workspace.runner import CommandRunner
 
 
 class BashArguments(ToolArguments):

@@ -1,24 +1,23 @@
 """`edit_file`: replace an exact piece of text, and no other byte.
 
-Matching is done on the file as `read_file` shows it. Only the part where the old and new text
-differ is then written, so the context that makes a match unique keeps its own bytes too.
+Matching is done on the file as `read_file` shows it, and is never fuzzy: a miss only quotes the
+nearest lines. `splice.py` explains how a match is then written into the file's own bytes.
 """
 
-import operator
 import os
 import re
 from collections.abc import Iterator
-from itertools import chain, islice, repeat, takewhile
+from itertools import islice
 
 from pydantic import Field
 
 from mini_agent.errors import ToolError
 from mini_agent.tools.base import ToolArguments
-from mini_agent.tools.disk import open_regular, write_bytes
 from mini_agent.tools.files import FileTool
-from mini_agent.tools.textfile import MAX_EDIT_BYTES, TextFile
-
-_LINE_END = re.compile(r"\r?\n")
+from mini_agent.tools.splice import splice
+from mini_agent.types import Effect
+from mini_agent.workspace.disk import open_regular, write_bytes
+from mini_agent.workspace.textfile import MAX_EDIT_BYTES, TextFile
 
 
 class EditArguments(ToolArguments):
@@ -36,6 +35,7 @@ class EditFile(FileTool[EditArguments]):
         "keeps its own, and its encoding."
     )
     arguments = EditArguments
+    effect = Effect.writes("path")
 
     async def run(self, arguments: EditArguments) -> str:
         real = self.files.existing(arguments.path, write=True)
@@ -68,14 +68,14 @@ class EditFile(FileTool[EditArguments]):
             )
         _check_size(size + count * (len(new) - len(old)))
 
-        is_known = self.files.has_seen(real) and not self.files.is_stale(real)
+        is_known = self.files.has_seen(real) and not await self.files.is_stale(real)
         if is_literal:
             edited = document.exact.replace(document.to_exact(old), document.to_exact(new))
         else:
-            edited = "".join(_splice(document, view, old, new))
+            edited = "".join(splice(document, view, old, new))
         write_bytes(real, document.encode(edited))
         if is_known:
-            self.files.remember(real)
+            await self.files.remember(real)
         line = view.count("\n", 0, first) + 1
         places = f"line {line}" if count == 1 else f"{count} places, from line {line}"
         return f"Edited {arguments.path} at {places}."
@@ -87,43 +87,6 @@ def _check_size(size: int) -> None:
             f"edit_file handles up to {MAX_EDIT_BYTES >> 20} MiB, and this needs {size:,} bytes. "
             "Use a shell command such as sed."
         )
-
-
-def _splice(document: TextFile, view: str, old: str, new: str) -> Iterator[str]:
-    """The pieces of the edited file, with each match of `old` in `view` replaced."""
-    exact = document.exact
-    lead = _common_length(old, new)
-    trail = _common_length(old[lead:][::-1], new[lead:][::-1])
-    first_line, *more_lines = document.to_exact(new[lead : len(new) - trail]).split("\n")
-    last_end = exact.rfind("\n")
-    done, viewed, line_end, found = 0, 0, -1, view.find(old)
-    while found >= 0:
-        match = _advance(exact, done, found - viewed)
-        start = _advance(exact, match, lead)
-        stop = _advance(exact, start, len(old) - lead - trail)
-        yield exact[done:start] + first_line
-        if more_lines:
-            # A new line ends as the one it replaces did, or else as the match's first line.
-            if line_end < match:
-                line_end = exact.find("\n", match) if match <= last_end else last_end
-            local = "\r\n" if line_end > 0 and exact[line_end - 1] == "\r" else "\n"
-            endings = chain(_LINE_END.findall(exact, start, stop), repeat(local))
-            yield "".join(end + line for end, line in zip(endings, more_lines, strict=False))
-        done, viewed, found = stop, found + len(old) - trail, view.find(old, found + len(old))
-    yield exact[done:]
-
-
-def _advance(exact: str, place: int, count: int) -> int:
-    """The place `count` characters of the view further on. A CRLF is one of those."""
-    while count:
-        stop = place + count + exact.startswith("\r\n", place + count - 1)
-        count -= stop - place - exact.count("\r\n", place, stop)
-        place = stop
-    return place
-
-
-def _common_length(one: str, other: str) -> int:
-    return sum(takewhile(bool, map(operator.eq, one, other)))
 
 
 def _nearest(view: str, old: str) -> str:

@@ -1,16 +1,16 @@
 """What the file tools share for one run: the boundary, and what the model has seen."""
 
-import hashlib
 import os
 import unicodedata
 from contextlib import suppress
-from typing import BinaryIO
+from dataclasses import replace
 
 from mini_agent.errors import ToolError
 from mini_agent.redaction import Redactor
 from mini_agent.tools.base import Arguments, ValidatedTool
-from mini_agent.tools.boundary import Boundary
-from mini_agent.tools.disk import open_regular, stamp_of
+from mini_agent.types import ToolCall, ToolResult
+from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.fingerprint import Fingerprints, stamp_of
 
 _MAX_HASHED_BYTES = 4 * 1024 * 1024
 
@@ -19,7 +19,8 @@ class Files:
     def __init__(self, boundary: Boundary, redact: Redactor) -> None:
         self.boundary = boundary
         self.redact = redact
-        self._versions: dict[str, object] = {}
+        self._fingerprints = Fingerprints()
+        self._seen: dict[str, str | bytes] = {}
 
     def existing(self, path: str, *, write: bool = False) -> str:
         """Resolve `path`. A miss names the file it resembles, and never picks that one."""
@@ -28,19 +29,22 @@ class Files:
             raise ToolError(f"{path} does not exist.{self._suggestion(real)}")
         return real
 
-    def remember(self, real: str) -> None:
+    async def remember(self, real: str) -> None:
         """The model now knows this file as it is."""
-        with open_regular(real) as file:
-            self._versions[real] = _version(file)
+        self._seen[real] = await self._version(real)
 
     def has_seen(self, real: str) -> bool:
-        return real in self._versions
+        return real in self._seen
 
-    def is_stale(self, real: str) -> bool:
-        if real not in self._versions:
-            return False
-        with open_regular(real) as file:
-            return _version(file) != self._versions[real]
+    async def is_stale(self, real: str) -> bool:
+        return real in self._seen and await self._version(real) != self._seen[real]
+
+    async def _version(self, real: str) -> str | bytes:
+        """Contents decide where that is cheap, so that a mere touch is not a change."""
+        status = os.lstat(real)
+        if status.st_size > _MAX_HASHED_BYTES:
+            return stamp_of(status)
+        return await self._fingerprints.of(real)
 
     def _suggestion(self, real: str) -> str:
         from rapidfuzz import fuzz, process
@@ -57,14 +61,11 @@ def _plain(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def _version(file: BinaryIO) -> object:
-    """Contents decide where that is cheap: clocks are coarse, and a touch is not a change."""
-    status = os.fstat(file.fileno())
-    if status.st_size > _MAX_HASHED_BYTES:
-        return stamp_of(status)
-    return hashlib.sha256(file.read()).digest()
-
-
 class FileTool(ValidatedTool[Arguments]):
     def __init__(self, files: Files) -> None:
         self.files = files
+
+    async def execute(self, call: ToolCall) -> ToolResult:
+        # Contents are redacted as they are read. This is for the names of files.
+        result = await super().execute(call)
+        return replace(result, content=self.files.redact(result.content))

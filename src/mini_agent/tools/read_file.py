@@ -8,9 +8,10 @@ from pydantic import Field
 from mini_agent.cancellation import Pacer
 from mini_agent.errors import ToolError
 from mini_agent.tools.base import ToolArguments
-from mini_agent.tools.disk import open_regular
 from mini_agent.tools.files import FileTool
-from mini_agent.tools.textfile import text_blocks
+from mini_agent.types import Effect
+from mini_agent.workspace.disk import open_regular
+from mini_agent.workspace.textfile import text_blocks
 
 MAX_LINES = 2000
 MAX_BYTES = 50_000
@@ -30,6 +31,7 @@ class ReadFile(FileTool[ReadArguments]):
     name = "read_file"
     description = "Read a text file, or list a folder. Long output is paged, and says how to go on."
     arguments = ReadArguments
+    effect = Effect.reads()
 
     async def run(self, arguments: ReadArguments) -> str:
         real = self.files.existing(arguments.path)
@@ -37,8 +39,9 @@ class ReadFile(FileTool[ReadArguments]):
             return await _page(iter([self._listing(real)]), arguments) or "(empty folder)"
         with open_regular(real) as file:
             # Noted first: a change made during the read must count as unseen.
-            self.files.remember(real)
-            return await _page(text_blocks(file), arguments) or "(empty file)"
+            await self.files.remember(real)
+            blocks = self.files.redact.stream(text_blocks(file))  # guard: key-at-cut
+            return await _page(blocks, arguments) or "(empty file)"
 
     def _listing(self, folder: str) -> str:
         with os.scandir(folder) as entries:

@@ -16,11 +16,13 @@ from mini_agent.cancellation import Pacer
 from mini_agent.errors import ToolError
 from mini_agent.text import valid_text
 from mini_agent.tools.base import ToolArguments
-from mini_agent.tools.disk import open_regular
 from mini_agent.tools.files import FileTool
-from mini_agent.tools.patterns import compile_glob, compile_regex
-from mini_agent.tools.textfile import text_blocks
-from mini_agent.tools.walk import Walker
+from mini_agent.types import Effect
+from mini_agent.workspace.disk import open_regular
+from mini_agent.workspace.ignore import IgnoreRules
+from mini_agent.workspace.patterns import compile_glob, compile_regex
+from mini_agent.workspace.textfile import text_blocks
+from mini_agent.workspace.walk import walk
 
 MAX_RESULTS = 500
 MAX_BYTES = 30_000
@@ -46,6 +48,7 @@ class Search(FileTool[SearchArguments]):
         "Skips binary and git-ignored files."
     )
     arguments = SearchArguments
+    effect = Effect.reads()
 
     async def run(self, arguments: SearchArguments) -> str:
         lines: list[str] = []
@@ -73,9 +76,18 @@ class Search(FileTool[SearchArguments]):
             return
         selects = compile_glob(arguments.glob, base)
         selected = 0
-        for path, entry, verdict in Walker(boundary).walk(base):
+        rules = IgnoreRules(boundary, base)
+
+        def is_in_view(path: str, is_folder: bool = True) -> bool:
+            if boundary.is_hidden(os.path.join(boundary.root, path)):  # guard: hidden-file
+                return False
+            return not rules.ignores(path, is_folder=is_folder)
+
+        for path, entry in walk(boundary.root, base, enter=is_in_view):
             yield ""
-            if verdict != "kept" or entry.is_dir(follow_symlinks=False) or not selects(path):
+            if entry.is_dir(follow_symlinks=False) or not selects(path):
+                continue
+            if not is_in_view(path, is_folder=False):
                 continue
             selected += 1
             if regex is None:
@@ -89,7 +101,9 @@ class Search(FileTool[SearchArguments]):
     def _hits(self, regex: Any, label: str, real: str) -> Iterator[str]:
         with open_regular(real) as file:
             reported = 0
-            for window in _windows(text_blocks(file, _WORK_PER_WINDOW // regex.programsize)):
+            blocks = text_blocks(file, _WORK_PER_WINDOW // regex.programsize)
+            blocks = self.files.redact.stream(blocks)  # guard: key-at-cut
+            for window in _windows(blocks):
                 yield ""
                 for number, text in _matching_lines(regex, window):
                     if number > reported:

@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from mini_agent.errors import RefusalError, ToolError
 from mini_agent.tools.base import ToolArguments
-from mini_agent.tools.disk import open_regular, write_bytes
 from mini_agent.tools.files import FileTool
-from mini_agent.tools.textfile import MAX_EDIT_BYTES, BinaryFileError, TextFile
+from mini_agent.types import Effect
+from mini_agent.workspace.disk import open_regular, write_bytes
+from mini_agent.workspace.textfile import MAX_EDIT_BYTES, BinaryFileError, TextFile
 
 _KEPT = " It keeps its encoding and any CRLF line ends; to drop those, edit_file \\r\\n to \\n."
 
@@ -23,13 +24,14 @@ class WriteFile(FileTool[WriteArguments]):
         "Create a file, and its folders, or replace all of one. To change a part, use edit_file."
     )
     arguments = WriteArguments
+    effect = Effect.writes("path")
 
     async def run(self, arguments: WriteArguments) -> str:
         real = self.files.boundary.resolve(arguments.path, write=True)
         if arguments.path.endswith("/"):
             raise ToolError(f"{arguments.path} names a folder, not a file.")
         exists = os.path.lexists(real)
-        if exists and self.files.is_stale(real):  # guard: stale-write
+        if exists and await self.files.is_stale(real):  # guard: stale-write
             raise RefusalError(
                 f"{arguments.path} has changed on disk since you read it. Read it again first."
             )
@@ -40,7 +42,7 @@ class WriteFile(FileTool[WriteArguments]):
         if old and self.files.has_seen(real):  # guard: foreign-encoding
             data = _saved_like(old, arguments.content)
         write_bytes(real, data)
-        self.files.remember(real)
+        await self.files.remember(real)
         report = f"{'Replaced' if exists else 'Created'} {arguments.path} ({len(data):,} bytes)."
         return report if data == plain else report + _KEPT
 

@@ -1,38 +1,34 @@
 """Running until a command of the user's, not the model's word, says that the work is done."""
 
 import asyncio
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
-from typing import Any
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from mini_agent.agent import run_agent
+from mini_agent.agent import open_journal, run_agent
+from mini_agent.approval import deny_bash_by_default
 from mini_agent.cancellation import unless_signalled
-from mini_agent.session import MemorySession
-from mini_agent.session_format import Note
-from mini_agent.tools.boundary import Boundary
-from mini_agent.tools.runner import CommandRunner
-from mini_agent.types import Message, Session, StopReason, UserMessage
+from mini_agent.history.tracker import ChangeTracker, tracker_of
+from mini_agent.journal import Journal
+from mini_agent.notes import CheckResult
+from mini_agent.types import (
+    BeforeToolCall,
+    CheckStarted,
+    Message,
+    ModelClient,
+    Note,
+    OnEvent,
+    Session,
+    StopReason,
+    Tool,
+    UserMessage,
+)
 from mini_agent.unattended.protected import ProtectedPaths
+from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.runner import CommandRunner
 
 DEFAULT_MAX_TURNS = 50
 DEFAULT_TIMEOUT = 600.0
-
-
-@dataclass(frozen=True)
-class CheckStarted:
-    command: str
-
-
-@dataclass(frozen=True)
-class CheckResult:
-    """`tampered` lists protected paths that are not as they were; then `passed` is false."""
-
-    command: str
-    passed: bool
-    exit_code: int
-    status: str
-    output: str
-    tampered: list[str]
 
 
 class Check:
@@ -46,26 +42,34 @@ class Check:
         *,
         timeout: float = DEFAULT_TIMEOUT,
         earlier: Iterable[Note] = (),
-        on_event: Callable[[CheckStarted | CheckResult], object] = lambda event: None,
     ) -> None:
         self._command = command
         self._runner = runner
         self._timeout = timeout
-        self._emit = on_event
         self.protected = ProtectedPaths(boundary, earlier)
 
-    async def run(self, session: Session) -> CheckResult:
-        self._emit(CheckStarted(self._command))
+    async def run(self, journal: Journal, tracker: ChangeTracker | None) -> CheckResult:
+        journal.tell(CheckStarted(self._command))
         # Before and after, since the check runs the model's code, which could do or undo either.
         before = await self.protected.changes()
-        ran = await self._runner.run(self._command, self._timeout)
+        if tracker:  # guard: untracked-change
+            ran = await tracker.run_command(self._runner, self._command, self._timeout)
+        else:
+            ran = await self._runner.run(self._command, self._timeout)
         tampered = sorted(before | await self.protected.changes())
         passed, status = ran.succeeded, ran.status
         if tampered:  # guard: tampered-check
             passed, status = False, f"{status}, but protected paths have changed"
-        result = CheckResult(self._command, passed, ran.exit_code, status, ran.report(), tampered)
-        session.note("check", **asdict(result))
-        self._emit(result)
+        result = CheckResult(
+            command=self._command,
+            passed=passed,
+            exit_code=ran.exit_code,
+            status=status,
+            output=ran.report(),
+            tampered=tampered,
+            timed_out=ran.timed_out_after is not None,
+        )
+        journal.note(result)
         return result
 
 
@@ -81,37 +85,54 @@ class CheckedRun:
 async def run_checked(
     *,
     check: Check,
+    client: ModelClient,
+    tools: Sequence[Tool],
     user: str | UserMessage,
+    system: str = "",
     max_turns: int = DEFAULT_MAX_TURNS,
     signal: asyncio.Event | None = None,
+    before_tool_call: BeforeToolCall | None = deny_bash_by_default,
     session: Session | None = None,
-    **options: Any,
+    session_path: str | os.PathLike[str] | None = None,
+    context_chars: int | None = None,
+    on_event: OnEvent | None = None,
 ) -> CheckedRun:
-    """`run_agent`, again with the check's output each time it fails, within one turn limit."""
+    """`run_agent`, again with the check's output each time it fails, within one turn limit.
+
+    A check can change files too, so if the tools are tracked, their tracker also watches it.
+    """
     signal = signal or asyncio.Event()
-    session = MemorySession() if session is None else session
     last: CheckResult | None = None
-    if await unless_signalled(check.protected.take_baseline(), signal) is None:
-        return CheckedRun(list(session.messages), "aborted", last)
-    try:
-        while True:
-            result = await run_agent(
-                user=user, max_turns=max_turns, signal=signal, session=session, **options
-            )
-            if result.stop_reason != "complete":
-                return CheckedRun(result.messages, result.stop_reason, last)
-            verdict = await unless_signalled(check.run(session), signal)
-            if verdict is None:
-                return CheckedRun(result.messages, "aborted", last)
-            last = verdict
-            max_turns -= sum(message.role == "assistant" for message in result.new_messages)
-            if not last.passed:  # guard: false-done
-                # With no turns left this is only recorded, for a resumed model to read.
-                user = UserMessage(_feedback(last), from_host=True)
-                continue
-            return CheckedRun(result.messages, "complete", last)
-    finally:
-        await check.protected.note_changes(session)  # guard: tampered-check
+    with open_journal(session, session_path, on_event) as journal:
+        if await unless_signalled(check.protected.take_baseline(), signal) is None:
+            return CheckedRun(list(journal.messages), "aborted", last)
+        try:
+            while True:
+                result = await run_agent(
+                    client=client,
+                    tools=tools,
+                    user=user,
+                    system=system,
+                    max_turns=max_turns,
+                    signal=signal,
+                    before_tool_call=before_tool_call,
+                    session=journal,
+                    context_chars=context_chars,
+                )
+                if result.stop_reason != "complete":
+                    return CheckedRun(result.messages, result.stop_reason, last)
+                verdict = await unless_signalled(check.run(journal, tracker_of(tools)), signal)
+                if verdict is None:
+                    return CheckedRun(result.messages, "aborted", last)
+                last = verdict
+                max_turns -= sum(message.role == "assistant" for message in result.new_messages)
+                if not last.passed:  # guard: false-done
+                    # With no turns left this is only recorded, for a resumed model to read.
+                    user = UserMessage(_feedback(last), from_host=True)
+                    continue
+                return CheckedRun(result.messages, "complete", last)
+        finally:
+            await check.protected.note_changes(journal)  # guard: tampered-check
 
 
 def _feedback(result: CheckResult) -> str:

@@ -29,6 +29,27 @@ class Stop:
     def by_signal(self, number: int) -> None:
         self.request("aborted", 128 + number)
 
+    @staticmethod
+    @contextmanager
+    def on(signal: "asyncio.Event | Stop | None") -> Iterator["Stop"]:
+        """A `Stop` that follows `signal`. A plain event may be shared, so no limit ever sets it."""
+        if not isinstance(signal, asyncio.Event):
+            yield signal or Stop()
+            return
+        stop = Stop()
+        if signal.is_set():
+            stop.signal.set()
+
+        async def follow(event: asyncio.Event) -> None:
+            await event.wait()
+            stop.signal.set()
+
+        following = asyncio.create_task(follow(signal))
+        try:
+            yield stop
+        finally:
+            following.cancel()
+
     def is_out_of_time(self) -> bool:
         """Also for code that is blocking the event loop, and with it the timer."""
         if time.monotonic() > self._deadline:

@@ -4,16 +4,18 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 
+from mini_agent.notes import CheckResult
+from mini_agent.redaction import Redactor
 from mini_agent.text import map_json, valid_text
 from mini_agent.types import (
     ApprovalDecided,
     CallStarted,
+    CheckStarted,
     MessageRecorded,
+    Retrying,
     TextEvent,
     Usage,
 )
-from mini_agent.unattended.check import CheckResult, CheckStarted
-from mini_agent.unattended.retry import Retrying
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class JsonReport:
     """Give `write` a line for each event. Lines are ASCII, so they hold no control codes."""
 
     write: Callable[[str], object]
-    redact: Callable[[str], str] = str
+    redact: Callable[[str], str] = field(default_factory=Redactor)
 
     def __call__(self, event: object) -> None:
         match event:
@@ -64,12 +66,10 @@ class JsonReport:
                 self.line("approval", call_id=call.id, name=call.name, **asdict(approval))
             case CallStarted(call):
                 self.line("call_started", call_id=call.id, name=call.name)
-            case Retrying():
-                self.line("retry", **asdict(event))
+            case Retrying() | CheckResult():
+                self.line(event.kind, **asdict(event))
             case CheckStarted():
                 self.line("check_started", **asdict(event))
-            case CheckResult():
-                self.line("check", **asdict(event))
             case Outcome():
                 self.line("result", **asdict(event))
 

@@ -1,55 +1,40 @@
-"""Visible, bounded retries. The loop sees only the attempt that finished."""
+"""Visible, bounded retries."""
 
 import asyncio
 import math
 import random
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from itertools import count
 
 from mini_agent.errors import ModelError
-from mini_agent.types import ModelClient, ModelEvent, ModelRequest, TextEvent
+from mini_agent.types import ModelClient, ModelEvent, ModelRequest, Retrying
 
 MAX_WAIT_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Retrying:
-    """The text streamed since the last message is void. `attempt` counts from 1 to `retries`."""
-
-    error: str
-    attempt: int
-    retries: int
-    delay: float
-
-
-@dataclass(frozen=True)
 class RetryingClient:
-    """`on_event` gets each attempt's text as it streams, and a notice when one is discarded."""
+    """Passes each attempt on as it streams. A `Retrying` event takes back one that failed."""
 
     inner: ModelClient
     retries: int = 2
-    on_event: Callable[[TextEvent | Retrying], object] = lambda event: None
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[ModelEvent]:
         for attempt in count(1):
-            events: list[ModelEvent] = []
             try:
                 async for event in self.inner.stream(request):
-                    events.append(event)
-                    if isinstance(event, TextEvent):
-                        self.on_event(event)
-                break
+                    yield event
+                return
             except ModelError as error:  # guard: transient-failure
                 if not error.retryable:
                     raise
                 delay = _delay(error, attempt)
                 if attempt > self.retries:
                     raise
-                self.on_event(Retrying(str(error), attempt, self.retries, delay))
-                await asyncio.sleep(delay)
-        for event in events:
-            yield event
+                notice = Retrying(str(error), attempt, self.retries, delay)
+            yield notice
+            await asyncio.sleep(delay)
 
 
 def _delay(error: ModelError, attempt: int) -> float:

@@ -1,6 +1,7 @@
 """Opening and replacing files so that nothing blocks and nothing is left half-written."""
 
 import os
+import re
 import shutil
 import stat
 import zlib
@@ -23,15 +24,9 @@ def open_regular(path: str) -> FileIO:
     return FileIO(descriptor)
 
 
-def stamp_of(status: os.stat_result) -> tuple[int, int, int, int]:
-    """What changes whenever a settled file does."""
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def is_settled(status: os.stat_result, now_ns: int) -> bool:
-    """Whether a later change is sure to get another timestamp. File clocks tick coarsely."""
-    tick_ns = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
-    return status.st_ctime_ns + tick_ns < now_ns
+def parents(path: str) -> list[str]:
+    """The folders above a relative path, outermost first."""
+    return [path[: slash.start()] for slash in re.finditer("/", path)]
 
 
 def staging_path(path: str) -> str:

@@ -2,6 +2,8 @@
 
 import re
 
+from mini_agent.redaction import Redactor
+
 KEPT_BYTES = 15_000  # at each end
 _ESCAPES = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]"  # colour and cursor movement
@@ -24,13 +26,19 @@ class Output:
         self._tail += data[max(room, len(data) - KEPT_BYTES) :]
         self._tail = self._tail[-KEPT_BYTES:]  # guard: output-flood
 
-    def text(self) -> str:
+    def text(self, redact: Redactor) -> str:
         dropped = self._total - len(self._head) - len(self._tail)
+        if not dropped:
+            return redact(_as_text(self._head + self._tail))
+        head, tail = _as_text(self._head), _as_text(self._tail)
+        head, tail = redact.around_gap(head, tail)  # guard: key-at-cut
         notice = (
-            f"\n[{dropped:,} bytes are cut here. To see them, filter the output with grep, "
-            "or send it to a file and read that.]\n"
+            f"[{dropped:,} bytes are cut here. To see them, filter the output with grep, "
+            "or send it to a file and read that.]"
         )
-        data = self._head + (notice.encode() if dropped else b"") + self._tail
-        text = re.sub(r"\r\n?", "\n", data.decode(errors="replace"))
-        text = _ESCAPES.sub("", text)  # guard: terminal-codes
-        return text
+        return f"{head}\n{notice}\n{tail}"
+
+
+def _as_text(data: bytes) -> str:
+    text = re.sub(r"\r\n?", "\n", data.decode(errors="replace"))
+    return _ESCAPES.sub("", text)  # guard: terminal-codes

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from mini_agent.errors import ToolError
-from mini_agent.tools.output import Output
+from mini_agent.redaction import Redactor
+from mini_agent.workspace.output import Output
 
 GRACE_SECONDS = 1.0
 MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB in one argument.
@@ -70,6 +71,9 @@ class CommandResult:
 
 
 class CommandRunner(Protocol):
+    async def verify(self) -> None:
+        """Raise `SandboxError`, with the cause and its mend, unless commands can run here."""
+
     async def run(self, command: str, timeout: float) -> CommandResult:
         """Run `command` in the workspace. Cancelling the task ends the command."""
 
@@ -77,23 +81,37 @@ class CommandRunner(Protocol):
 class PlainRunner:
     """Unconfined: the command can do whatever the user can. `env` names more variables to pass."""
 
-    def __init__(self, root: str | os.PathLike[str], env: Iterable[str] = ()) -> None:
+    def __init__(
+        self, root: str | os.PathLike[str], env: Iterable[str] = (), redact: Redactor | None = None
+    ) -> None:
         self._root = os.fspath(root)
         self._environment = command_environment(env)
+        self._redact = redact or Redactor()
+
+    async def verify(self) -> None:
+        """An unconfined command needs nothing."""
 
     async def run(self, command: str, timeout: float) -> CommandResult:
-        return await run_shell([], command, self._root, self._environment, timeout)
+        return await run_shell([], command, self._root, self._environment, timeout, self._redact)
 
 
 def command_environment(more: Iterable[str]) -> dict[str, str]:
-    environment = dict(os.environ)
-    asked = {name: environment[name] for name in more if name in environment}
-    environment = {n: v for n, v in environment.items() if n in _INHERITED}  # guard: key-leak
-    return environment | _UNATTENDED | asked
+    asked = {name: os.environ[name] for name in more if name in os.environ}
+    inherited = _only_harmless(dict(os.environ))  # guard: key-leak
+    return inherited | _UNATTENDED | asked
+
+
+def _only_harmless(environment: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name in _INHERITED}
 
 
 async def run_shell(
-    prefix: Sequence[str], command: str, folder: str, env: Mapping[str, str], timeout: float
+    prefix: Sequence[str],
+    command: str,
+    folder: str,
+    env: Mapping[str, str],
+    timeout: float,
+    redact: Redactor,
 ) -> CommandResult:
     """Run bash on `command`, under the program `prefix` if there is one."""
     size = len(os.fsencode(command))
@@ -118,9 +136,8 @@ async def run_shell(
             finally:
                 await _end_group(process)  # guard: runaway-command
                 await asyncio.wait([capture.closed], timeout=_DRAIN_SECONDS)
-        return CommandResult(
-            capture.output.text(), await process.wait(), None if finished else timeout
-        )
+        output = capture.output.text(redact)
+        return CommandResult(output, await process.wait(), None if finished else timeout)
 
 
 async def _exits_within(process: asyncio.subprocess.Process, seconds: float) -> bool:

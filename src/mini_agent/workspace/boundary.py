@@ -14,7 +14,7 @@ from pathlib import Path
 
 from mini_agent.errors import RefusalError, ToolError, UsageError
 from mini_agent.folders import config_folder, state_folder
-from mini_agent.tools.disk import open_regular
+from mini_agent.workspace.disk import open_regular
 
 StrPath = str | os.PathLike[str]
 

@@ -1,0 +1,42 @@
+"""The task, from the command's words and its standard input."""
+
+import os
+import sys
+
+from mini_agent.errors import ToolError, UsageError
+from mini_agent.types import UserMessage
+from mini_agent.workspace.textfile import TextFile
+
+MAX_STDIN_BYTES = 16 * 1024 * 1024
+
+
+def read_task(words: list[str]) -> str:
+    """Standard input is read only if a word asks for it."""
+    if "-" not in words:
+        return " ".join(words)
+    piped = _read_stdin()
+    task = " ".join(piped if word == "-" else word for word in words)
+    if not task.strip():  # guard: blank-task
+        raise UsageError("standard input was empty, so there is no task")
+    return task
+
+
+def opening_message(task: str, *, is_resumed: bool) -> UserMessage:
+    if task.strip():
+        return UserMessage(task)
+    if is_resumed:
+        return UserMessage("Go on with the task from where you stopped.", from_host=True)
+    return UserMessage("Describe the workspace.")
+
+
+def _read_stdin() -> str:
+    data = bytearray()
+    # Piece by piece: within one large read, a signal can go unnoticed until the input ends.
+    while sys.stdin and (piece := os.read(sys.stdin.fileno(), 65_536)):
+        data += piece
+        if len(data) > MAX_STDIN_BYTES:  # guard: unusable-input
+            raise UsageError(f"standard input is larger than {MAX_STDIN_BYTES >> 20} MiB")
+    try:
+        return TextFile(bytes(data)).shown.replace("\r\n", "\n")
+    except ToolError:  # guard: unusable-input
+        raise UsageError("standard input is not text") from None

@@ -1,0 +1,170 @@
+"""One run, from its opening record to its closing one: a task, or a replay."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import asdict, replace
+from functools import partial
+
+from mini_agent import __version__
+from mini_agent.agent import run_agent
+from mini_agent.cancellation import unless_signalled
+from mini_agent.cli import describe_error, exit_code_for_stop_reason
+from mini_agent.errors import SessionError
+from mini_agent.host import outcomes
+from mini_agent.host.advice import advice_on, mend_for
+from mini_agent.host.assembly import Assembly
+from mini_agent.host.environment import api_key
+from mini_agent.host.settings import Settings
+from mini_agent.notes import RunEnded, RunStarted
+from mini_agent.session_format import Record
+from mini_agent.types import AgentEvent, BeforeToolCall, ModelClient, OnEvent, UserMessage
+from mini_agent.unattended.check import run_checked
+from mini_agent.unattended.limits import MeteredClient, Stop
+from mini_agent.unattended.report import Outcome
+from mini_agent.unattended.retry import RetryingClient
+
+
+async def run_task(
+    parts: Assembly,
+    task: UserMessage,
+    client: ModelClient,
+    policy: BeforeToolCall,
+    stop: Stop,
+    on_event: OnEvent | None,
+) -> Outcome:
+    settings = parts.settings
+    # The tools remember what the model has read, and in a later run the model does too.
+    same_tools = bool(parts.tools)
+    parts.tools = parts.tools or parts.new_tools()
+    system = parts.system_prompt()
+    opening = RunStarted(
+        task=task.content,
+        model=settings.model,
+        system=system,
+        tools=[tool.spec for tool in parts.tools],
+        same_tools=same_tools,
+        options=_audited(settings),
+    )
+    meter = MeteredClient(client, stop, settings.token_budget)
+    check = parts.new_check()
+    run = partial(run_checked, check=check) if check else run_agent
+    async with _recorded(parts, opening, stop, on_event, meter) as outcome:
+        result = await run(
+            client=RetryingClient(meter, settings.retries),
+            tools=parts.tracker.track(parts.tools) if parts.tracker else parts.tools,
+            user=task,
+            system=system,
+            max_turns=settings.turn_limit,
+            signal=stop.signal,
+            before_tool_call=policy,
+            session=parts.journal,
+            context_chars=settings.context_chars,
+        )
+        outcome.end(result.stop_reason, exit_code_for_stop_reason(result.stop_reason))
+        if result.stop_reason == "max_turns" and outcome.check:  # guard: false-done
+            outcome.end("check_failed", outcomes.NOT_VERIFIED_EXIT_CODE)
+    return outcome
+
+
+async def run_replay(
+    parts: Assembly,
+    source: str,
+    records: Iterable[Record],
+    policy: BeforeToolCall,
+    stop: Stop,
+    on_event: OnEvent | None,
+) -> Outcome:
+    from mini_agent.history.replay import replay
+
+    tracker = parts.tracker
+    assert tracker is not None
+    check = parts.new_check()
+
+    async def run_check() -> None:
+        if check:
+            await unless_signalled(check.run(parts.journal, tracker), stop.signal)
+
+    options = _audited(parts.settings) | {"replay": source}
+    opening = RunStarted(task=f"replay of {source}", options=options)
+    async with _recorded(parts, opening, stop, on_event, meter=None) as outcome:
+        if check:
+            await check.protected.take_baseline()
+        played = await replay(
+            records,
+            tracker=tracker,
+            tools=parts.new_tools,
+            before_tool_call=policy,
+            signal=stop.signal,
+            on_event=parts.journal.observer,
+            check=run_check if check else None,
+        )
+        if not stop.signal.is_set() and not played.ends_with_check:
+            await run_check()
+        outcomes.take_replay(outcome, played, was_stopped=stop.signal.is_set())
+    return outcome
+
+
+@asynccontextmanager
+async def _recorded(
+    parts: Assembly,
+    opening: RunStarted,
+    stop: Stop,
+    on_event: OnEvent | None,
+    meter: MeteredClient | None,
+) -> AsyncIterator[Outcome]:
+    """Open a run, and close it however the block ends. An error becomes part of the outcome."""
+    opening = replace(opening, release=__version__)
+    outcome = Outcome(session=str(parts.path) if parts.path else None)
+
+    def observe(event: AgentEvent) -> None:
+        outcomes.take_event(outcome, event)
+        if on_event:
+            on_event(event)
+
+    if parts.tracker:
+        await parts.tracker.start_run(opening.task, opening)
+    else:
+        parts.journal.note(opening)
+    try:
+        with parts.journal.observed_by(observe), stop.after(parts.settings.time_limit):
+            yield outcome
+    except Exception as error:
+        _fail(outcome, error)
+    except asyncio.CancelledError:  # guard: cancelled-run
+        outcome.end("aborted", 130)
+        raise
+    finally:
+        if outcome.stop_reason == "aborted":
+            outcome.end(stop.reason, stop.exit_code)
+        if meter:
+            outcome.usage = meter.usage
+            outcome.turns = meter.turns
+        if parts.tracker:
+            outcome.files_changed = [change.path for change in parts.tracker.net_changes()]
+            outcome.not_covered = parts.tracker.not_covered()
+        outcome.notices += advice_on(outcome, parts.settings, is_replay=meter is None)
+        _note_ending(parts, outcome)
+
+
+def _note_ending(parts: Assembly, outcome: Outcome) -> None:
+    ending = RunEnded(
+        outcome.stop_reason, outcome.exit_code, outcome.turns, outcome.usage, outcome.error
+    )
+    try:
+        if parts.tracker:
+            parts.tracker.end_run(ending)
+        else:
+            parts.journal.note(ending)
+    except SessionError as error:  # guard: full-disk
+        _fail(outcome, error)
+
+
+def _fail(outcome: Outcome, error: Exception) -> None:
+    outcome.end("error", 1)
+    if outcome.error is None:
+        outcome.error = describe_error(error, api_key()) + mend_for(error)
+
+
+def _audited(settings: Settings) -> dict[str, object]:
+    return asdict(replace(settings, max_turns=settings.turn_limit))

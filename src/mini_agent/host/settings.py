@@ -1,0 +1,62 @@
+"""How to run: one frozen value, checked as it is made."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from mini_agent.agent import DEFAULT_MAX_TURNS
+from mini_agent.errors import UsageError
+from mini_agent.host.options import OPTIONS, Options
+from mini_agent.redaction import KEY_VARIABLE
+from mini_agent.unattended.check import DEFAULT_MAX_TURNS as LONG_MAX_TURNS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Options):
+    """A field for each option of a run, by the option's name. `--continue` is `continue_`.
+
+    Raises `UsageError` for a value that the command would refuse too.
+    """
+
+    __annotations__ = Options.__annotations__
+
+    def __post_init__(self) -> None:
+        for name, option in OPTIONS.items():
+            value = getattr(self, name)
+            if value is not option.default:
+                try:
+                    object.__setattr__(self, name, option.convert(value))
+                except ValueError as error:  # guard: bad-usage
+                    raise UsageError(f"{name}: {error}") from None
+        self._check_combinations()
+
+    @property
+    def root(self) -> str:
+        """The workspace's real path."""
+        return os.path.realpath(self.workspace or ".")
+
+    @property
+    def session_file(self) -> Path | None:
+        return Path(self.session).absolute() if self.session else None
+
+    @property
+    def turn_limit(self) -> int:
+        if self.max_turns is not None:
+            return self.max_turns
+        return LONG_MAX_TURNS if self.check or self.chat else DEFAULT_MAX_TURNS
+
+    @property
+    def offers_shell(self) -> bool:
+        """In a chat, the user may approve commands one by one."""
+        return self.allow_bash or self.chat
+
+    def _check_combinations(self) -> None:
+        for exclusive in (("continue_", "session", "no_session"), ("read_only", "writable")):
+            given = [OPTIONS[name].switch for name in exclusive if getattr(self, name)]
+            if len(given) > 1:  # guard: bad-usage
+                raise UsageError(f"{given[0]} cannot be used with {given[1]}")
+        runs_commands = self.offers_shell or self.check
+        if self.read_only and self.no_sandbox and runs_commands:  # guard: bad-usage
+            raise UsageError("--read-only cannot be enforced on commands under --no-sandbox")
+        if KEY_VARIABLE in self.env:  # guard: key-leak
+            raise UsageError(f"--env cannot pass {KEY_VARIABLE}: commands never get the key")

@@ -1,0 +1,173 @@
+"""Every kind of record but a message. docs/session-format.md describes them as JSON.
+
+Pydantic writes these classes and reads them back, so a new record is one class, listed in
+`NOTE_KINDS`. A new field needs a default, because older sessions lack it.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from mini_agent.entries import Change, Digest, Name, State, WorkspacePath
+from mini_agent.text import VERBATIM
+from mini_agent.types import EffectKind, Note, Retrying, ToolSpec, Usage
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunStarted(Note):
+    """Opens a run, which is what one undo takes back.
+
+    `prefix` is the workspace's place in its git repository. `same_tools` says that the tools
+    still remember what the previous run has read.
+    """
+
+    kind = "run_start"
+    is_bookkeeping = True
+
+    task: str = ""
+    workspace: Name = field(default="", metadata=VERBATIM)
+    prefix: Name = field(default="", metadata=VERBATIM)
+    release: str | None = None
+    model: str | None = None
+    system: str | None = None
+    tools: list[ToolSpec] = field(default_factory=list)
+    same_tools: bool = False
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RunEnded(Note):
+    """`exit_code` is None if a program stopped its run, and did not say why."""
+
+    kind = "run_end"
+    is_bookkeeping = True
+
+    stop_reason: str
+    exit_code: int | None
+    turns: int
+    usage: Usage
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class CallJudged(Note):
+    """The record of an `ApprovalDecided`. The call itself stands in the reply before it."""
+
+    kind = "approval"
+    is_bookkeeping = True
+
+    call_id: str
+    allowed: bool
+    reason: str
+    effect: EffectKind = "anything"
+
+
+@dataclass(frozen=True)
+class ReplyDiscarded(Note):
+    kind = "reply_discarded"
+    is_bookkeeping = True
+
+    error: str
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class CheckResult(Note):
+    """`tampered` lists protected paths that are not as they were; then `passed` is false."""
+
+    kind = "check"
+
+    command: str
+    passed: bool
+    exit_code: int
+    status: str
+    output: str
+    tampered: list[str]
+    timed_out: bool = False
+
+
+@dataclass(frozen=True)
+class ProtectedChanged(Note):
+    """The protected paths that a checked run left altered, with their fingerprints then and now."""
+
+    kind = "protected"
+    is_bookkeeping = True
+
+    changed: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class KeyRedacted(Note):
+    """From here on, a placeholder in the history may stand for the key."""
+
+    kind = "key_redacted"
+    is_bookkeeping = True
+
+
+@dataclass(frozen=True)
+class CallWatched(Note):
+    """The first look at a call that can change files, written before the call runs."""
+
+    kind = "watch"
+    is_bookkeeping = True
+
+    call_id: str
+    alive: Digest
+    started: int
+    before: dict[WorkspacePath, State] = field(default_factory=dict, metadata=VERBATIM)
+    baseline: Digest | None = None
+
+
+@dataclass(frozen=True)
+class FilesChanged(Note):
+    """What one call changed. `not_covered` says why that is not known, if it is not."""
+
+    kind = "changes"
+
+    call_id: str
+    changes: list[Change] = field(default_factory=list, metadata=VERBATIM)
+    not_covered: str = ""
+    changed_after_kill: list[WorkspacePath] = field(default_factory=list, metadata=VERBATIM)
+
+
+@dataclass(frozen=True)
+class UndoStarted(Note):
+    """`run` counts the session's runs from 1."""
+
+    kind = "undo_start"
+
+    run: int
+    patch: Digest | None = None
+
+
+@dataclass(frozen=True)
+class UndoEnded(Note):
+    kind = "undo_end"
+
+    run: int
+
+
+@dataclass(frozen=True)
+class TornRecord(Note):
+    """A last line that a crash cut short."""
+
+    kind = "torn_record"
+
+    text: str
+
+
+@dataclass(frozen=True)
+class UnknownNote(Note):
+    """A record of a later release, or of a program's own kind. It is read, but never written."""
+
+    type: str
+    data: dict[str, Any]
+
+
+NOTE_KINDS: dict[str, type[Note]] = {
+    note.kind: note
+    for note in (
+        *(RunStarted, RunEnded, CallJudged, ReplyDiscarded, Retrying, CheckResult),
+        *(ProtectedChanged, KeyRedacted, CallWatched, FilesChanged, TornRecord),
+        *(UndoStarted, UndoEnded),
+    )
+}
