@@ -9,6 +9,7 @@ from mini_agent import (
     MemorySession,
     Settings,
     TextEvent,
+    ToolSpec,
     run_agent,
     workspace_tools,
 )
@@ -103,6 +104,7 @@ async def test_a_library_run_leaks_through_no_check_tool_or_instructions(
     lay_out(workspace, {"config": KEY, "AGENTS.md": f"Use {KEY}"})
     server.script(call("act"), "Done.")
     check, path, custom = "cat config; false", tmp_path / "s", FunctionTool(action=look_up)
+    custom.spec = ToolSpec("act", f"Uses {KEY}", {"type": "object"})
     # The key is in no variable, and the tools are made before the client is.
     tools, boundary = workspace_tools(workspace), Boundary(workspace)
     async with AnthropicModelClient(api_key=KEY, model="m", base_url=server.url) as client:
@@ -123,7 +125,7 @@ async def test_a_library_run_leaks_through_no_check_tool_or_instructions(
                 max_turns=2,
             )
     assert result.check.output.startswith("[REDACTED]")
-    assert server.raw[-1].count(b"[REDACTED]") == 2
+    assert server.raw[-1].count(b"[REDACTED]") == 3
     assert KEY not in path.read_text()
 
 

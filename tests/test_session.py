@@ -18,7 +18,7 @@ from mini_agent import (
     notes,
     run_agent,
 )
-from mini_agent.entries import Change, Entry
+from mini_agent.entries import Change, Entry, Move
 from mini_agent.session import NOT_RUN, OUTCOME_UNKNOWN
 from mini_agent.testing import FakeClient
 from tests.support.fakes import FunctionTool, assert_sendable, results, turn
@@ -152,7 +152,7 @@ async def test_a_history_with_a_missing_or_repeated_line_is_damage(path, recorde
         (b'{"type":"other","version":1}\n', "not a mini-agent session"),
         (b"x" * 100_000, "not a mini-agent session"),
         ('{"type":"mini-agent-session"}\n'.encode("utf-16"), "in UTF-8"),
-        (b'{"type":"mini-agent-session","version":2}', "format version 2"),
+        (b'{"type":"mini-agent-session","version":99}', "format version 99"),
     ],
     ids=["text", "other JSON", "huge line", "UTF-16", "newer"],
 )
@@ -238,7 +238,9 @@ def test_every_kind_of_note_is_read_back_as_it_was_written(tmp_path):
         notes.CallWatched("id", "0" * 64, 1, {odd_name: None}),
         notes.FilesChanged("id", [Change(odd_name, None, Entry("link", 0, odd_name))]),
         notes.TornRecord("{"),
-        notes.UndoStarted(1),
+        notes.UndoStarted(1, "0" * 64, [Move(odd_name, None, Entry("large", 0, "1 a"))], ["a"]),
+        notes.RedoStarted(1),
+        notes.RedoEnded(1),
         notes.UndoEnded(1),
     ]
     assert {type(note) for note in written} == set(notes.NOTE_KINDS.values())

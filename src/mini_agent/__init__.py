@@ -80,7 +80,6 @@ __all__ = [
     "trim_context",
     "workspace_tools",
 ]
-# Cheapest first: a name is looked for in each in turn.
 _MODULES = (
     "types",
     "errors",
@@ -96,10 +95,6 @@ _MODULES = (
 
 
 def __getattr__(name: str) -> object:
-    from importlib import import_module
+    from mini_agent.lazy import find_export
 
-    for module in _MODULES if name in __all__ else ():
-        if found := getattr(import_module(f"{__name__}.{module}"), name, None):
-            globals()[name] = found
-            return found
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return find_export(__name__, name, _MODULES)

@@ -29,6 +29,7 @@ from mini_agent.session import (
     close_calls,
     open_calls,
 )
+from mini_agent.text import map_fields
 from mini_agent.types import (
     ApprovalDecided,
     AssistantMessage,
@@ -49,6 +50,7 @@ from mini_agent.types import (
     ToolCallEvent,
     ToolMessage,
     ToolResult,
+    ToolSpec,
     UserMessage,
 )
 
@@ -74,11 +76,8 @@ async def run_agent(
     on_event: OnEvent | None = None,
 ) -> RunResult:
     """Add `user` to the history, then take turns until the model is done or must stop."""
-    opening = UserMessage(user) if isinstance(user, str) else user
-    if not opening.content.strip():  # guard: blank-task
-        raise UsageError("the task is blank")
-    if len({tool.spec.name for tool in tools}) < len(tools):
-        raise UsageError("two tools have the same name")
+    opening = as_task(user)
+    check_names(tools)
     with open_journal(session, session_path, on_event) as journal:
         loop = _Loop(
             client=client,
@@ -94,6 +93,18 @@ async def run_agent(
         stop_reason = await loop.run(opening, max_turns)
         messages = list(journal.messages)
         return RunResult(messages, stop_reason, messages[known:])
+
+
+def as_task(user: str | UserMessage) -> UserMessage:
+    task = UserMessage(user) if isinstance(user, str) else user
+    if not task.content.strip():  # guard: blank-task
+        raise UsageError("the task is blank")
+    return task
+
+
+def check_names(tools: Sequence[Tool]) -> None:
+    if len({tool.spec.name for tool in tools}) < len(tools):
+        raise UsageError("two tools have the same name")
 
 
 @contextmanager
@@ -145,12 +156,11 @@ class _Loop:
 
     async def ask_model(self) -> AssistantMessage | None:
         messages = self.window.view(self.journal.messages)
-        specs = [tool.spec for tool in self.tools]
         pieces: list[str] = []
         calls: list[ToolCall] = []
         done = DoneEvent("unknown", detail="the stream ended before the reply did")
         async for event in self.client.stream(
-            ModelRequest(self.system, messages, specs, self.signal)
+            ModelRequest(self.system, messages, self.specs, self.signal)
         ):
             if isinstance(event, TextEvent):
                 pieces.append(event.text)
@@ -179,7 +189,9 @@ class _Loop:
         tool = next((tool for tool in self.tools if tool.spec.name == call.name), None)
         if tool is None:  # guard: unknown-tool
             names = ", ".join(tool.spec.name for tool in self.tools)
-            return ToolResult(f"Unknown tool {call.name!r}. The tools are: {names}.", True)
+            return ToolResult(
+                f"Unknown tool {call.name!r}. The tools are: {names}.", True, "refused"
+            )
         if not isinstance(call.input, dict):  # guard: malformed-arguments
             return ToolResult("Invalid arguments: they must be one valid JSON object.", True)
 
@@ -199,12 +211,18 @@ class _Loop:
         return await unless_signalled(tool.execute(call), self.signal) or OUTCOME_UNKNOWN
 
     @cached_property
+    def specs(self) -> list[ToolSpec]:
+        return [map_fields(tool.spec, self.journal.clean) for tool in self.tools]
+
+    @cached_property
     def used_ids(self) -> set[str]:
         return {m.tool_call_id for m in self.journal.messages if isinstance(m, ToolMessage)}
 
     def unused_id(self, proposed: str) -> str:
         """Results find their calls by id, and some servers repeat ids or leave them out."""
-        call_id = stem = re.sub(r"[^A-Za-z0-9_-]", "_", proposed)[:128] or "call"
+        call_id = stem = (
+            re.sub(r"[^A-Za-z0-9_-]", "_", self.journal.clean(proposed))[:128] or "call"
+        )
         while call_id in self.used_ids:  # guard: repeated-call-id
             call_id = f"{stem}_{os.urandom(4).hex()}"
         self.used_ids.add(call_id)

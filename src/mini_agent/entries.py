@@ -14,7 +14,21 @@ from pydantic import AfterValidator, Field, PlainSerializer
 from mini_agent.redaction import secrets_in
 
 _DIGEST = "[0-9a-f]{64}"
-_CONTENTS = {"file": _DIGEST, "link": "[^\0]+", "folder": "", "uncovered": "[^;].*"}
+_COPIED_CONTENTS = {"file": _DIGEST, "link": "[^\0]+", "folder": "", "uncovered": "[^;].*"}
+_UNCOPIED_CONTENTS = r"[0-9]{1,20} [\w-]+"
+
+UncopiedKind = Literal[
+    "installed", "repository", "hidden", "large", "special", "unreadable", "unkept"
+]
+WHY_UNCOPIED = {
+    "installed": "an installed or cached folder",
+    "repository": "git's own files",
+    "hidden": "hidden",
+    "large": "too large to keep",
+    "special": "a pipe, socket or device",
+    "unreadable": "unreadable",
+    "unkept": "the store had no room for it",
+}
 
 
 def encode_name(name: str) -> str:
@@ -45,35 +59,72 @@ Digest = Annotated[str, Field(pattern=f"^{_DIGEST}$")]
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One path's state. Where there is nothing, the state is None.
+    """One path's state. Where there is nothing, the state is None. There are three sorts:
 
-    `content` is a file's SHA-256, a link's target, or the reason why the path is `uncovered`.
+    - *Copied*, so that it can be made again: a `file`, whose `content` is its SHA-256, a `link`,
+      whose `content` is its target, or a `folder`.
+    - *Uncopied*, for one of the reasons in `WHY_UNCOPIED`. Its `content` is its inode and a
+      version, so that it can be recognised and moved. An uncopied folder stands for all it holds.
+    - `uncovered`, which means that nothing is known of it. Its `content` says why.
     """
 
-    kind: Literal["file", "link", "folder", "uncovered"]
+    kind: Literal["file", "link", "folder", "uncovered"] | UncopiedKind
     mode: Annotated[int, Field(strict=True, ge=0, le=0o7777)] = 0
     content: Name = ""
 
+    @property
+    def inode(self) -> int:
+        return int(self.content.partition(" ")[0])
+
+    @property
+    def version(self) -> str:
+        return self.content.partition(" ")[2]
+
 
 def _well_formed(entry: Entry) -> Entry:
-    if not re.fullmatch(_CONTENTS[entry.kind], entry.content):  # guard: forged-session
+    pattern = _COPIED_CONTENTS.get(entry.kind, _UNCOPIED_CONTENTS)
+    if not re.fullmatch(pattern, entry.content):  # guard: forged-session
         raise ValueError(f"an entry of kind {entry.kind} is malformed")
     return entry
 
 
-State = Annotated[Entry, AfterValidator(_well_formed)] | None
+CheckedEntry = Annotated[Entry, AfterValidator(_well_formed)]
+State = CheckedEntry | None
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
+    """`in_patch` is false for what git ignores, and for what a patch cannot hold."""
+
     path: WorkspacePath
     before: State
     after: State
+    in_patch: bool = True
 
     @property
     def is_folder_only(self) -> bool:
         return all(entry is None or is_folder(entry) for entry in (self.before, self.after))
 
 
+@dataclass(frozen=True, slots=True)
+class Move:
+    """Undo moves an uncopied `entry`: back to `origin` or, with none, out of the workspace."""
+
+    path: WorkspacePath
+    origin: WorkspacePath | None
+    entry: CheckedEntry
+
+
 def is_folder(entry: Entry | None) -> bool:
     return entry is not None and entry.kind == "folder"
+
+
+def is_uncopied(entry: Entry | None) -> bool:
+    return entry is not None and entry.kind in WHY_UNCOPIED
+
+
+def stands_for_folder(entry: Entry | None) -> bool:
+    """An uncopied folder's version is one digest. A file's has parts, with dashes between."""
+    return is_folder(entry) or (
+        entry is not None and is_uncopied(entry) and "-" not in entry.version
+    )

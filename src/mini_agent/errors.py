@@ -50,5 +50,9 @@ class SandboxError(MiniAgentError):
     """Commands were to be confined, and cannot be."""
 
 
+class TreeTooLargeError(MiniAgentError):
+    """A folder holds more than can be tracked, or searched for files to hide."""
+
+
 class HistoryError(MiniAgentError):
     """Changes cannot be kept, shown or undone."""

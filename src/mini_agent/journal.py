@@ -5,21 +5,22 @@ valid, redacts it, records it if it is a message or a note, and tells the observ
 built from the session, so this keeps the key out of them as well.
 """
 
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from mini_agent.errors import UsageError
 from mini_agent.notes import KeyRedacted
 from mini_agent.redaction import Redactor
 from mini_agent.text import map_fields, map_message, valid_text
 from mini_agent.types import (
     AgentEvent,
-    ApprovalDecided,
-    CallStarted,
-    CheckStarted,
     Message,
     MessageRecorded,
     Note,
     OnEvent,
+    PassingEvent,
+    Retrying,
     Session,
     TextEvent,
 )
@@ -43,6 +44,7 @@ class Journal:
     @contextmanager
     def observed_by(self, observer: OnEvent | None) -> Iterator[None]:
         """With None, the present observer stays."""
+        check_observer(observer)
         previous = self.observer
         self.observer = observer or previous
         try:
@@ -78,7 +80,7 @@ class Journal:
         if not note.is_bookkeeping:
             self._send(note)
 
-    def tell(self, event: TextEvent | ApprovalDecided | CallStarted | CheckStarted) -> None:
+    def tell(self, event: PassingEvent) -> None:
         """Pass on something that is happening now, and is not recorded in this form."""
         if self.observer is None:
             return
@@ -95,6 +97,12 @@ class Journal:
         if self.observer is None:
             return
         held_text, self._held_text = self._held_text, ""
-        if held_text:
+        # Before a retry the text is void, and what was held may be most of a key.
+        if held_text and not isinstance(event, Retrying):
             self.observer(TextEvent(held_text))
         self.observer(event)
+
+
+def check_observer(observer: OnEvent | None) -> None:
+    if inspect.iscoroutinefunction(observer):  # guard: bad-usage
+        raise UsageError("on_event must be a plain function: nothing would await an async one")

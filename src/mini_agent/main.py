@@ -6,15 +6,15 @@ Every way out but `--help` and `--version` passes through `Streams.finish`, once
 import sys
 from collections.abc import Sequence
 
-from mini_agent.command.options import Arguments, parse_arguments, wants_json
-from mini_agent.command.process import Interrupted, Signals, speed_up_imports
+from mini_agent.command.options import Arguments, intended_run, parse_arguments, wants_json
+from mini_agent.command.process import Interrupted, Signals, exit_at_once, speed_up_imports
 from mini_agent.errors import UsageError
 
 
 def run() -> None:
     """The entry point. Switches that affect the whole process are set here, and only here."""
     speed_up_imports()
-    sys.exit(main())
+    exit_at_once(main())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,27 +27,38 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments = error
         except SystemExit:
             return 0
-        return _execute(arguments, signals, json=wants_json(argv))
+        return _execute(argv, arguments, signals)
 
 
-def _execute(arguments: Arguments | UsageError, signals: Signals, *, json: bool) -> int:
+def _execute(argv: Sequence[str], arguments: Arguments | UsageError, signals: Signals) -> int:
     # Imported only now, so that --help does not wait for them.
     import asyncio
 
     from mini_agent.cli import describe_error
+    from mini_agent.command.attempt import Attempt
     from mini_agent.command.configuration import settings_for
     from mini_agent.command.dispatch import execute
     from mini_agent.command.streams import Streams
     from mini_agent.host.environment import api_key
     from mini_agent.unattended import Outcome
 
-    streams = Streams(signals, json=json)
+    streams = Streams(signals, json=wants_json(argv))
+    place = intended_run(argv)
+    attempt = Attempt(*place or (None, None))
     try:
         try:
+            if place:  # guard: undo-wrong-run
+                attempt.record(
+                    " ".join(arguments.words) if isinstance(arguments, Arguments) else ""
+                )
             signals.start_raising()
             if isinstance(arguments, UsageError):
                 raise arguments
             settings = settings_for(arguments)
+            if place and settings.no_session:
+                attempt.record_untracked()
+            else:
+                streams.on_run_start = attempt.withdraw
             streams.quiet = settings.quiet
             outcome = asyncio.run(execute(arguments, settings, streams, signals))
         finally:
@@ -56,4 +67,6 @@ def _execute(arguments: Arguments | UsageError, signals: Signals, *, json: bool)
         outcome = Outcome("aborted", 128 + signals.received)
     except Exception as error:
         outcome = Outcome(error=describe_error(error, api_key()))
+    if outcome.session:
+        attempt.withdraw()
     return streams.finish(outcome)

@@ -7,7 +7,7 @@ Pydantic writes these classes and reads them back, so a new record is one class,
 from dataclasses import dataclass, field
 from typing import Any
 
-from mini_agent.entries import Change, Digest, Name, State, WorkspacePath
+from mini_agent.entries import Change, Digest, Move, Name, State, WorkspacePath
 from mini_agent.text import VERBATIM
 from mini_agent.types import EffectKind, Note, Retrying, ToolSpec, Usage
 
@@ -105,7 +105,10 @@ class KeyRedacted(Note):
 
 @dataclass(frozen=True)
 class CallWatched(Note):
-    """The first look at a call that can change files, written before the call runs."""
+    """A call that can change files is about to run. `alive` names its first look in the store.
+
+    Format 1 kept the first look here instead, in `before` and `baseline`.
+    """
 
     kind = "watch"
     is_bookkeeping = True
@@ -131,17 +134,37 @@ class FilesChanged(Note):
 
 @dataclass(frozen=True)
 class UndoStarted(Note):
-    """`run` counts the session's runs from 1."""
+    """What an undo is about to do, so that it can be finished after a crash, or reversed.
+
+    `run` counts the session's runs from 1. `shelf` names the folder in the store for uncopied
+    things that are taken away, and `left` has the changed paths that stay as they are.
+    """
 
     kind = "undo_start"
 
     run: int
-    patch: Digest | None = None
+    shelf: Digest | None = None
+    moves: list[Move] = field(default_factory=list, metadata=VERBATIM)
+    left: list[WorkspacePath] = field(default_factory=list, metadata=VERBATIM)
 
 
 @dataclass(frozen=True)
 class UndoEnded(Note):
     kind = "undo_end"
+
+    run: int
+
+
+@dataclass(frozen=True)
+class RedoStarted(Note):
+    kind = "redo_start"
+
+    run: int
+
+
+@dataclass(frozen=True)
+class RedoEnded(Note):
+    kind = "redo_end"
 
     run: int
 
@@ -168,6 +191,6 @@ NOTE_KINDS: dict[str, type[Note]] = {
     for note in (
         *(RunStarted, RunEnded, CallJudged, ReplyDiscarded, Retrying, CheckResult),
         *(ProtectedChanged, KeyRedacted, CallWatched, FilesChanged, TornRecord),
-        *(UndoStarted, UndoEnded),
+        *(UndoStarted, UndoEnded, RedoStarted, RedoEnded),
     )
 }

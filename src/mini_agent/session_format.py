@@ -27,7 +27,7 @@ from mini_agent.types import (
     now,
 )
 
-VERSION = 1
+VERSION = 2
 HEADER = "mini-agent-session"
 _HEADER_START = b'{"type":"%s"' % HEADER.encode()
 _MAX_HEADER_BYTES = 4096
@@ -116,10 +116,10 @@ class RecordReader:
             raise SessionError(
                 f"{self._name}: line 1 is corrupt, or this is not a mini-agent session in UTF-8"
             )
-        if header.get("version") != VERSION:  # guard: foreign-session
+        if header.get("version") not in range(1, VERSION + 1):  # guard: foreign-session
             raise SessionError(
                 f"{self._name}: line 1 gives format version {header.get('version')!r}, and this "
-                f"release reads version {VERSION}; a newer mini-agent may open it"
+                f"release reads up to version {VERSION}; a newer mini-agent may open it"
             )
 
     def _parse(self, line: bytes) -> Record:

@@ -1,8 +1,8 @@
-"""Filling in what release 0.1.0 did not record, as its sessions are read. Files stay as they are.
+"""Filling in what format 1 did not record, as its sessions are read. Files stay as they are.
 
-That release gave a result no `status`, and an approval no `effect`. Both can be worked out,
-because its tools and its wording are fixed for good. The strings here are therefore copies:
-they describe what is on users' disks, and must not follow today's messages.
+That format gave a result no `status`, and an approval no `effect`. Both can be worked out, because
+its release's tools and wording are fixed for good. The strings here are therefore copies: they
+describe what is on users' disks, and must not follow today's messages.
 """
 
 import re
@@ -19,6 +19,7 @@ _EFFECTS: dict[str, EffectKind] = {
 _OPENINGS: dict[str, CallStatus] = {
     "Denied: ": "denied",
     "Refused: ": "refused",
+    "Unknown tool ": "refused",
     "Cancelled: the run was aborted first": "not_run",
     "Interrupted, outcome unknown: the run was aborted": "interrupted",
 }

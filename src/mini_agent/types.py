@@ -153,10 +153,14 @@ EffectKind = Literal["reads", "writes", "anything"]
 
 @dataclass(frozen=True, slots=True)
 class Effect:
-    """What a tool's calls can do to the workspace. Tracking and display go by this."""
+    """What a tool's calls can do to the workspace. Tracking and display go by this.
+
+    A tool that `is_confined` is held to the boundary, so a commit made meanwhile is not its doing.
+    """
 
     kind: EffectKind
     path_arguments: tuple[str, ...] = ()
+    is_confined: bool = False
 
     @staticmethod
     def reads() -> "Effect":
@@ -202,6 +206,21 @@ class Tool(Protocol):
 
         The signal arrives as task cancellation: clean up, and let it through.
         """
+
+
+@dataclass(frozen=True)
+class WrappedTool:
+    """The base for a tool that adds something to another's `execute`."""
+
+    inner: Tool
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self.inner.spec
+
+    @property
+    def effect(self) -> Effect:
+        return Effect.of(self.inner)
 
 
 class Session(Protocol):
@@ -250,7 +269,13 @@ class CheckStarted:
     command: str
 
 
-AgentEvent = TextEvent | MessageRecorded | ApprovalDecided | CallStarted | CheckStarted | Note
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """Another run is changing the workspace, and this one waits for its turn."""
+
+
+PassingEvent = TextEvent | ApprovalDecided | CallStarted | CheckStarted | Waiting
+AgentEvent = PassingEvent | MessageRecorded | Note
 OnEvent = Callable[[AgentEvent], object]
 """Watches a run. An exception ends the run."""
 

@@ -1,4 +1,4 @@
-"""Print the benchmark as a Markdown table. Arguments pick functions of `rows` by name."""
+"""Print the benchmark as a Markdown tables. Arguments pick functions of `rows`, or `costs`."""
 
 import os
 import platform
@@ -7,11 +7,15 @@ import tempfile
 
 from tests.benchmarks.bench import Bench
 from tests.benchmarks.rows import ROWS
+from tests.benchmarks.tracking import costs
+
+
+def new_bench():
+    return Bench(tempfile.mkdtemp(dir=scratch.name))
 
 
 def measure(row, scale):
-    bench = Bench(tempfile.mkdtemp(dir=scratch.name))
-    return {what: figures for what, *figures in row(bench, scale)}
+    return {what: figures for what, *figures in row(new_bench(), scale)}
 
 
 def show(seconds):
@@ -28,4 +32,8 @@ for row in ROWS:
             pairs = zip(figures, large.get(what, (None, None)), strict=True)
             cells = [show(seconds) for pair in pairs for seconds in pair]
             print(f"| {what} | {' | '.join(cells)} |", flush=True)
+if "costs" in (sys.argv[1:] or ["costs"]):
+    print("\n| What undo costs | Measured | Goal: under |\n|---|--:|--:|")
+    for cells in costs(new_bench):
+        print(f"| {' | '.join(cells)} |", flush=True)
 scratch.cleanup()

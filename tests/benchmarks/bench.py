@@ -4,14 +4,13 @@ import asyncio
 import os
 import random
 import subprocess
+import sys
 import time
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from mini_agent import FileSession, allow_all, run_agent, workspace_tools
-from mini_agent.history import ChangeTracker
-from mini_agent.tools import Boundary
+from mini_agent import Host, Settings
 from tests.support.command import COMMAND, clean_environment
 from tests.support.fakes import turn
 from tests.support.server import Server
@@ -100,19 +99,24 @@ class Bench:
     async def library_run(self, *steps, path=None):
         """The same run from Python, recorded and tracked. Returns the time that each step took."""
         client = ScriptedClient(steps)
-        with (
-            FileSession(path or self.session) as session,
-            ChangeTracker(session, Boundary(self.workspace)) as tracker,
-        ):
-            await tracker.start_run("task")
-            result = await run_agent(
-                client=client,
-                tools=tracker.track(workspace_tools(self.workspace)),
-                user="task",
-                max_turns=99_999,
-                before_tool_call=allow_all,
-                session=session,
-                context_chars=400_000,
-            )
-        assert not any(getattr(message, "is_error", False) for message in result.new_messages)
+        has_shell = any(step.name == "bash" for step in steps)
+        async with self.host(client, session=path or self.session, allow_bash=has_shell) as host:
+            outcome = await host.run("task")
+            new_results = host.messages[-2 * len(steps) - 1 :]
+            assert not any(getattr(message, "is_error", False) for message in new_results)
+        assert outcome.exit_code == 0, outcome.error
         return client.gaps
+
+    def host(self, client=None, **settings):
+        return Host(Settings(workspace=self.workspace, max_turns=99_999, **settings), client=client)
+
+    def peak_memory(self, *arguments):
+        """The command's, in bytes. A child counts its parent's memory, so the parent is small."""
+        script = (
+            "import resource, subprocess, sys;"
+            "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
+        )
+        command = [sys.executable, "-c", script, *COMMAND, *arguments]
+        environment = clean_environment(self.home, "")
+        return int(subprocess.check_output(command, cwd=self.workspace, env=environment))

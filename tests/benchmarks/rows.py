@@ -16,13 +16,12 @@ from unittest.mock import patch
 import pexpect
 from rich.console import Console, Group
 
-from mini_agent import FileSession, load_session, workspace_tools
-from mini_agent.history import ChangeTracker, Store, replay, session_diff, undo_last_run
-from mini_agent.history.store import summarize
+from mini_agent import FileSession, Host, load_session, workspace_tools
+from mini_agent.history import Store, session_diff
+from mini_agent.history.summary import summarize
 from mini_agent.session import read_records
 from mini_agent.terminal import transcript
 from mini_agent.terminal.markdown import MarkdownStream
-from mini_agent.tools import Boundary
 from mini_agent.types import Note
 from tests.benchmarks.bench import source_text, timed
 from tests.support.command import COMMAND, clean_environment
@@ -99,6 +98,8 @@ def tracking(bench, scale):
     os.sync()
     yield "the first shell call there", bench.task(steps[0], options=["--allow-bash"]), first
     yield "each later shell call", None, median(later)
+    _, *later = asyncio.run(bench.library_run(*(bash(f"mkdir new{n}") for n in range(6))))
+    yield "one that makes a folder", None, median(later)
 
 
 def undoing(bench, scale):
@@ -110,11 +111,15 @@ def undoing(bench, scale):
     yield "--diff of 500 changed files", bench.command("--diff"), diffed
     command = bench.command("--undo")
     asyncio.run(bench.library_run(rewrite))
-    with (
-        FileSession(bench.session) as session,
-        ChangeTracker(session, Boundary(bench.workspace)) as tracker,
-    ):
-        yield "--undo of 500 changed files", command, timed(lambda: undo_last_run(tracker))
+
+    async def through_host(action):
+        async with bench.host() as host:
+            assert (await action(host)).exit_code == 0
+
+    yield "--undo of 500 changed files", command, timed(lambda: through_host(Host.undo))
+    command = bench.command("--redo")
+    bench.command("--undo")
+    yield "--redo of them", command, timed(lambda: through_host(Host.redo))
 
 
 def replaying(bench, scale):
@@ -126,17 +131,8 @@ def replaying(bench, scale):
     bench.set_aside(bench.workspace / "d")
 
     async def play():
-        with (
-            FileSession(bench.home / "r") as session,
-            ChangeTracker(session, Boundary(bench.workspace)) as tracker,
-        ):
-            await tracker.start_run("replay")
-            played = await replay(
-                read_records(bench.session),
-                tracker=tracker,
-                tools=lambda: workspace_tools(bench.workspace),
-            )
-        assert not played.difference
+        async with bench.host() as host:
+            assert (await host.replay(bench.session)).exit_code == 0
 
     yield "--replay of 200 writes", command, timed(play)
 

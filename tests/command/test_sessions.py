@@ -1,6 +1,5 @@
 import json
 import os
-import shlex
 import stat
 import time
 
@@ -69,7 +68,7 @@ def test_the_record_holds_what_an_audit_needs(agent, server, tmp_path):
     header, start, _, reply, approval, _, _, end = records
     assert all(record["time"].endswith("+00:00") for record in records)
     assert (header["version"], start["model"], start["system"]) == (
-        1,
+        2,
         "scripted",
         server.requests[0]["system"],
     )
@@ -97,7 +96,7 @@ def test_a_second_process_fails_until_the_first_is_gone(agent, server):
     server.script(Reply("Slow", keep=3, then="hang"), "ok")
     first = agent.start("task")
     wait_until(lambda: server.requests)
-    for arguments in (["--continue", "again"], ["--undo"]):
+    for arguments in (["--undo"], ["--continue", "again"]):
         done = agent(*arguments)
         assert (done.code, "in use by another process" in done.err) == (1, True)
     first.kill()
@@ -226,8 +225,9 @@ def test_diff_and_undo(agent, server, workspace):
 
 
 @pytest.mark.threat("uncovered-change")
-def test_an_undo_that_could_not_restore_everything_exits_1(agent, server):
-    server.script(bash("mkfifo pipe"), "ok")
+def test_an_undo_that_could_not_restore_everything_exits_1(agent, server, workspace):
+    os.mkfifo(workspace / "pipe")
+    server.script(bash("rm pipe"), "ok")
     assert agent("--json", *SHELL, "task").result["not_covered"] == [
         "pipe (a pipe, socket or device)"
     ]
@@ -316,8 +316,6 @@ def test_patches_apply_in_a_workspace_below_the_top_of_its_repository(agent, ser
     server.script(write("a", "new\n"), "ok")
     agent("task")
     patch = agent("--diff", "--session", Store().latest(str(app)), cwd=workspace).stdout
-    git(app, *shlex.split(agent("--undo").out.partition(": git ")[2]))
-    assert (app / "a").read_text() == "new\n"
     git(app, "apply", "--reverse", stdin=patch)
     assert (app / "a").read_text() == "old\n"
 

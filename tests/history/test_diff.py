@@ -79,3 +79,45 @@ async def test_an_edit_that_was_reverted_and_made_again_shows_once(history, work
 def test_an_insertion_beside_someone_elses_line_is_not_carried_over():
     one, two, new = [b"1\n"], [b"2\n"], [b"new\n"]
     assert linediff.carry_over(one + two, one + new + two, one + new + two) is None
+
+
+ODD_NAMES = [
+    *("a b", " lead", "trail ", "a  b", "a b/c", "x b/x", 'q"', '"q"', "back\\slash", "tab\there"),
+    *("new\nline", "cr\r", "é", "é é", 'sp "q', "-", "*", "#", "@@ -1", "a\x7f", "dev/null", " "),
+    *("d /f", "2020-01-01 00:00:00", "a 2020-01-01 00:00:00.000000000 +0000", "é ", "\x01 \\"),
+]
+ODD_CHANGES = {
+    "made": (None, b"x\n"),
+    "made empty": (None, b""),
+    "made binary": (None, b"\0"),
+    "removed": (b"x\n", None),
+    "removed empty": (b"", None),
+    "edited": (b"x\n", b"y\n"),
+    "edited binary": (b"\0", b"\0\1"),
+    "made executable": (b"x\n", "executable"),
+    "made a link": (b"x\n", "link"),
+}
+
+
+@pytest.mark.parametrize(("old", "new"), ODD_CHANGES.values(), ids=ODD_CHANGES)
+async def test_every_kind_of_header_applies_for_any_name(history, workspace, tmp_path, old, new):
+    names = {f"{number}/{name}" for number, name in enumerate(ODD_NAMES)}
+    names |= {name for name in ODD_NAMES if "/" not in name}
+    lay_out(workspace, {} if old is None else dict.fromkeys(names, old))
+    copy = shutil.copytree(workspace, tmp_path / "copy")
+    target = shutil.copytree(workspace, tmp_path / "target")
+    for path in (target / name for name in names):
+        if new == "executable":
+            path.chmod(0o755)
+        elif isinstance(new, bytes):
+            lay_out(target, {path: new})
+        else:
+            path.unlink()
+            if new == "link":
+                path.symlink_to("x")
+    await history.run(bash("find . -mindepth 1 -delete; cp -a ../target/. ."))
+    git(copy, "apply", stdin=history.diff().patch)
+    files = [
+        {p: s for p, s in tree(root).items() if s[1] is not None} for root in (copy, workspace)
+    ]
+    assert files[0] == files[1]

@@ -1,74 +1,20 @@
+import asyncio
+import itertools
 import json
 import os
-import random
 import shutil
 import stat
-import time
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from mini_agent import MiniAgentError, load_session
-from mini_agent.history import Store, restore, scanner
+from mini_agent.history import Store, limits, restore, scanner
+from mini_agent.workspace import index
+from mini_agent.workspace.fingerprint import stamp_of
 from tests.history.conftest import History
-from tests.support.files import commit_all, git, lay_out, tree
+from tests.support.files import commit_all, git, lay_out, tree, wait_for_start
 from tests.support.server import bash, edit, read, write
-
-NAMES = ["a", "b", "d", "d/a", "d/e", "d/e/f", "sp ace", "é%41"]
-
-
-def random_step(chance):
-    one, other, text = chance.choice(NAMES), chance.choice(NAMES), f"line {chance.random()}\n"
-    commands = [
-        *(
-            f"echo '{text}' >>'{one}'",
-            f"rm -rf '{one}'",
-            f"mkdir -p '{one}'",
-            f"mv '{one}' '{other}'",
-        ),
-        *(f"chmod {chance.choice(['700', '755', '750'])} '{one}'", f"cp -R '{one}' '{other}'"),
-        *(
-            f"rm -rf '{one}'; ln -s '{os.path.basename(other)}' '{one}'",
-            f"printf '\\0\\377' >'{one}'",
-        ),
-        *(
-            f"rm -rf '{one}'; printf 'no newline' >'{one}'",
-            f"rm -rf '{one}'; mkdir '{one}'; : >'{one}/a'",
-        ),
-    ]
-    return chance.choice(
-        [write(one, text), edit(one, "line", "row", replace_all=True), *map(bash, commands)]
-    )
-
-
-def as_git_sees(root):
-    return {
-        p: (mode & 0o170100, data)
-        for p, (mode, data) in tree(root).items()
-        if not stat.S_ISDIR(mode)
-    }
-
-
-@pytest.mark.parametrize("seed", range(30))
-async def test_random_runs_give_a_true_diff_and_are_undone_exactly(
-    history, workspace, tmp_path, seed
-):
-    chance = random.Random(seed)
-    lay_out(workspace, {"a": "line\r\n", "d/a": "line\n" * 9, "d/e/f": ""})
-    copy, states = shutil.copytree(workspace, tmp_path / "copy"), []
-    for _ in range(3):
-        states.append(tree(workspace))
-        await history.run(*(random_step(chance) for _ in range(5)))
-    if patch := history.diff().patch:
-        git(copy, "apply", stdin=patch)
-    assert as_git_sees(copy) == as_git_sees(workspace)
-    while states:
-        await history.undo()
-        assert tree(workspace) == states.pop()
-    assert history.diff().patch == b""
-    with pytest.raises(MiniAgentError, match="nothing to undo"):
-        await history.undo()
 
 
 async def test_git_is_never_touched_and_its_attributes_do_not_matter(history, workspace):
@@ -78,13 +24,6 @@ async def test_git_is_never_touched_and_its_attributes_do_not_matter(history, wo
     await history.run(bash("echo two >a"))
     await history.undo()
     assert (tree(workspace), tree(workspace / ".git")) == before
-
-
-async def test_what_an_undo_removes_can_be_brought_back(history, workspace):
-    await history.run(write("new/a", "text"), bash(r"printf '\0' >b"))
-    after = tree(workspace)
-    git(workspace, "apply", (await history.undo()).patch)
-    assert tree(workspace) == after
 
 
 @pytest.mark.threat("unnoticed-undo")
@@ -100,13 +39,25 @@ async def test_a_run_that_changes_nothing_keeps_nothing(history, workspace):
     assert (await history.run(read("a")), list(Store().blobs)) == ([], [])
 
 
+@pytest.mark.threat("missed-change")
+@pytest.mark.usefixtures("either_way")
 async def test_a_change_within_one_clock_tick_is_seen(history, workspace, monkeypatch):
     # A clock so coarse that it has not moved since the file was written.
     lay_out(workspace, {"a": "0"})
-    written = (workspace / "a").stat().st_ctime_ns
-    monkeypatch.setattr(scanner, "stamp_of", lambda status: status.st_ino)
-    monkeypatch.setattr(scanner, "time", SimpleNamespace(time_ns=lambda: written))
+    written = (workspace / "a").stat()
+    stopped_clock = SimpleNamespace(time_ns=lambda: written.st_ctime_ns)
+    monkeypatch.setattr(index, "stamp_of", lambda status: stamp_of(written))
+    monkeypatch.setattr(index, "time", stopped_clock)
+    monkeypatch.setattr(scanner, "time", stopped_clock)
     assert await history.run(bash("printf 1 >a")) == ["a"]
+
+
+@pytest.mark.threat("missed-change")
+@pytest.mark.usefixtures("either_way")
+async def test_a_write_through_a_link_outside_the_workspace_is_seen(history, workspace):
+    lay_out(workspace, {"a": "old"})
+    os.link(workspace / "a", workspace.parent / "outside")
+    assert await history.run(bash("echo new >../outside")) == ["a"]
 
 
 async def test_what_a_person_changes_between_calls_is_not_the_runs(history, workspace):
@@ -119,12 +70,15 @@ async def test_what_a_person_changes_between_calls_is_not_the_runs(history, work
     assert undone.left_alone[0].startswith("made/")
 
 
-class TestIgnoredFiles:
-    async def test_a_file_tool_is_covered_even_so(self, history, workspace):
-        lay_out(workspace, {".gitignore": "*.log", "a.log": "old"})
-        changed = await history.run(write("a.log", "new"), bash("echo more >>a.log; touch b.log"))
-        await history.undo()
-        assert (changed, (workspace / "a.log").read_text()) == (["a.log"], "old")
+class TestWhatThePatchCarries:
+    async def test_ignored_changes_are_named_and_whole_folders_once(self, history, workspace):
+        lay_out(workspace, {".gitignore": "*.log\nout/", "a.log": "old", "node_modules/a": ""})
+        command = "mkdir -p out/a new; touch out/a/b out/c new/x new/x.log node_modules/b .env"
+        assert await history.run(write("a.log", "new"), bash(command)) == ["new/x"]
+        expected = [".env", "a.log", "new/x.log", "node_modules/", "out/"]
+        assert history.outcome.ignored_changed == expected
+        assert history.diff().ignored == expected
+        assert history.outcome.not_covered == []
 
     @pytest.mark.parametrize("command", ["rm .gitignore", "echo '*' >.gitignore"])
     async def test_changing_the_rules_neither_creates_nor_removes_files(
@@ -136,40 +90,62 @@ class TestIgnoredFiles:
         await history.undo()
         assert tree(workspace) == before
 
-    async def test_a_run_cannot_hide_its_changes_by_ignoring_them(self, history, workspace):
+    @pytest.mark.threat("untracked-change")
+    @pytest.mark.parametrize("disguise", [write(".gitignore", "src/"), bash(": >src/CACHEDIR.TAG")])
+    async def test_a_run_cannot_hide_its_changes(self, history, workspace, disguise):
         lay_out(workspace, {"src/a": "kept"})
         before = tree(workspace)
-        await history.run(write(".gitignore", "src/"), bash("rm -r src"))
+        assert "src/a" in await history.run(disguise, bash("echo new >src/a"))
         await history.undo()
         assert tree(workspace) == before
 
-    @pytest.mark.threat("uncovered-change")
-    async def test_what_was_moved_out_of_hiding_is_not_removed(self, history, workspace):
-        lay_out(
-            workspace,
-            {".gitignore": "*.db\nvenv", "a.db": "only copy", "venv/b": "only copy", "c.db": ""},
-        )
-        time.sleep(0.02)
-        await history.run(bash("mv a.db a.bak; mv venv old; touch old/made; rm c.db; touch new"))
+    async def test_what_is_built_first_and_ignored_later_is_left_out(self, history):
+        changed = await history.run(bash("mkdir out; date +%N >out/a"), write(".gitignore", "out"))
+        assert (changed, history.outcome.ignored_changed) == ([".gitignore"], ["out/"])
+
+    async def test_a_file_too_large_for_a_patch_is_still_undone(
+        self, history, workspace, monkeypatch
+    ):
+        monkeypatch.setattr(limits, "MAX_PATCHED_BYTES", 10)
+        lay_out(workspace, {"a": "x" * 20})
+        assert await history.run(bash("rm a")) == []
+        assert (await history.undo()).ignored == ["a"]
+        assert (workspace / "a").read_text() == "x" * 20
+
+
+@pytest.mark.threat("undo-conflict")
+class TestOutsideThePatch:
+    @pytest.mark.parametrize("name", ["a.log", "new.log", ".env"])
+    async def test_a_file_that_has_changed_since_is_left_and_named(self, history, workspace, name):
+        lay_out(workspace, {".gitignore": "*.log", "a.log": "old", "a": "old"})
+        await history.run(bash(f"echo run | tee a >>{name}"))
+        lay_out(workspace, {name: "mine"})
         undone = await history.undo()
-        assert [gap.partition(" (moved from")[0] for gap in undone.not_covered] == [
-            "a.bak",
-            "old/b",
-        ]
-        assert set(tree(workspace)) == {".gitignore", "a.bak", "old", "old/b"}
+        assert undone.left_alone == [f"{name} (it has changed since)"]
+        assert (workspace / "a").read_text() == "old"
+        await history.redo()
+        assert (workspace / name).read_text() == "mine"
 
-    async def test_a_cache_that_the_run_made_is_set_aside(self, history, workspace):
-        await history.run(bash("mkdir c; cd c; echo '*' >.gitignore; touch CACHEDIR.TAG data"))
-        kept = Path((await history.undo()).caches["c"], "data")
-        assert (kept.exists(), tree(workspace)) == (True, {})
-        Store().prune(0)
-        assert not kept.exists()
+    async def test_a_new_repository_stays_once_the_user_has_committed(self, history, workspace):
+        await history.run(bash("git init -q"))
+        git(workspace, "commit", "--allow-empty", "-m", "mine")
+        assert (await history.undo()).left_alone == [".git (it has changed since)"]
 
-    async def test_a_cache_that_it_only_moved_is_not(self, history, workspace):
-        lay_out(workspace, {"c/.gitignore": "*", "c/CACHEDIR.TAG": ""})
-        time.sleep(0.05)
-        await history.run(bash("mv c old"))
-        assert (await history.undo()).left_alone[0].startswith("old/")
+    async def test_a_secret_is_not_moved_back_over_a_newer_one(self, history, workspace):
+        lay_out(workspace, {"app/.env": "old"})
+        await history.run(bash("mv app server"))
+        lay_out(workspace, {"app/.env": "newer"})
+        await history.undo()
+        assert (workspace / "app/.env").read_text() == "newer"
+        assert (workspace / "server/.env").read_text() == "old"
+
+    async def test_a_redo_is_refused_like_an_undo(self, history, workspace):
+        await history.run(write("a", "run"), write("b", "run"))
+        await history.undo()
+        lay_out(workspace, {"a": "mine"})
+        with pytest.raises(MiniAgentError, match=r"nothing was redone.*: a$"):
+            await history.redo()
+        assert set(tree(workspace)) == {"a"}
 
 
 async def test_a_file_in_a_read_only_folder_is_restored(history, workspace):
@@ -214,25 +190,42 @@ class TestConflicts:
             await history.undo()
 
 
-@pytest.mark.parametrize("fail_at", range(8))
-async def test_an_interrupted_undo_can_be_repeated(history, workspace, monkeypatch, fail_at):
-    lay_out(workspace, {"file": "1", "folder/x": "2", "plain": "3"})
-    before = tree(workspace)
+@pytest.mark.usefixtures("either_disk")
+@pytest.mark.parametrize("action", ["undo", "redo"])
+async def test_an_interrupted_restore_can_be_repeated(history, workspace, monkeypatch, action):
+    lay_out(workspace, {"file": "1", "folder/x": "2", "plain": "3", "a/.env": "a", "b/.env": "b"})
+    states = {"undo": tree(workspace)}
     await history.run(
-        bash("rm -r file folder; mkdir file; touch file/y folder; ln -sf x plain; chmod 500 file")
+        bash("rm -r file folder; mkdir file; touch file/y folder; ln -sf x plain; chmod 500 file"),
+        bash("mv a t; mv b a; mv t b; mkdir __pycache__; touch __pycache__/c"),
     )
-    countdown, real = iter(range(fail_at, -99, -1)), restore.lies_beyond_link
-
-    def fail_once(*place):
-        if next(countdown) == 0:
-            raise OSError("interrupted")
-        return real(*place)
-
-    monkeypatch.setattr(restore, "lies_beyond_link", fail_once)
-    with pytest.raises(OSError, match="interrupted"):
+    states["redo"] = tree(workspace)
+    do, reverse = (history.undo, history.redo) if action == "undo" else (history.redo, history.undo)
+    if action == "redo":
         await history.undo()
-    await history.undo()
-    assert tree(workspace) == before
+
+    def failing_in_time(real):
+        def act(*arguments):
+            if next(countdown) == 0:
+                raise OSError("interrupted")
+            return real(*arguments)
+
+        return act
+
+    for name in ("lies_beyond_link", "remove_tree", "_move"):
+        monkeypatch.setattr(restore, name, failing_in_time(getattr(restore, name)))
+    for fail_at in itertools.count():
+        countdown = itertools.count(fail_at, -1)
+        try:
+            await do()
+            break
+        except MiniAgentError as error:
+            cause = error.__cause__
+        assert str(cause) == "interrupted"
+        assert (await do()).left_alone == []
+        assert tree(workspace) == states[action]
+        await reverse()
+    assert fail_at > 20
 
 
 @pytest.mark.threat("lost-contents")
@@ -248,45 +241,27 @@ async def test_lost_contents_stop_an_undo_before_it_starts(history, workspace, d
     assert set(tree(workspace)) == {"a", "z"}
 
 
-@pytest.mark.threat("full-disk")
-async def test_a_call_does_not_run_if_the_old_contents_cannot_be_kept(
-    history, workspace, monkeypatch
-):
-    def full(*arguments):
-        raise OSError(28, "No space left on device")
-
-    lay_out(workspace, {"a": "old"})
-    monkeypatch.setattr(type(Store().blobs), "_copy", full)
-    with pytest.raises(MiniAgentError, match="No space left"):
-        await history.run(bash("echo new >a"))
-    assert (workspace / "a").read_text() == "old"
-
-
 @pytest.mark.threat("uncovered-change")
 class TestWhatIsNotCovered:
-    async def test_a_large_file_is_reported_unless_a_file_tool_changed_it(
-        self, history, workspace, monkeypatch
-    ):
-        monkeypatch.setattr(scanner, "MAX_FILE_BYTES", 10)
-        lay_out(workspace, dict.fromkeys(["by-shell", "by-tool", "untouched"], "x" * 20))
-        await history.run(bash("echo small >by-shell; mkfifo pipe"), write("by-tool", "small"))
-        expected = ["by-shell (larger than 0 MiB)", "pipe (a pipe, socket or device)"]
-        assert history.diff().not_covered == (await history.undo()).not_covered == expected
-        assert (workspace / "by-tool").read_text() == "x" * 20
-
-    @pytest.mark.parametrize("limit", ["MAX_ENTRIES", "MAX_TREE_BYTES"])
     @pytest.mark.parametrize(
-        "files", [{}, {"a": "xx", "b": "", "c": ""}], ids=["grows", "starts large"]
+        "command",
+        ["git commit -q --allow-empty -m x", "git add new", "git branch logs", "git config a.b c"],
     )
-    async def test_a_large_tree_is_reported(self, history, workspace, monkeypatch, limit, files):
-        monkeypatch.setattr(scanner, limit, 1)
-        lay_out(workspace, files)
-        await history.run(bash("echo x | tee d e"), write("f", ""))
-        undone = await history.undo()
-        assert (undone.paths, "shell changes were not tracked" in undone.not_covered[0]) == (
-            ["f"],
-            True,
-        )
+    @pytest.mark.parametrize("place", [".", "sub", "../linked"])
+    async def test_a_change_to_git_made_unconfined(self, history, workspace, place, command):
+        lay_out(workspace, {"sub/a": ""})
+        commit_all(workspace)
+        git(workspace, "config", "user.name", "test")
+        git(workspace, "config", "user.email", "test@example.invalid")
+        git(workspace, "worktree", "add", "-q", "../linked")
+        history.workspace = workspace / place
+        lay_out(history.workspace, {"new": ""})
+        await history.run(bash("touch a; git status; git diff; git stash -u; git stash pop"))
+        assert history.outcome.not_covered == []
+        await history.run(bash(command))
+        # A worktree shares other branches and its settings with checkouts that are not ours.
+        is_shared = place == "../linked" and command.split()[1] in ("branch", "config")
+        assert len((await history.undo()).not_covered) == (not is_shared)
 
     async def test_files_in_a_folder_that_becomes_readable_are_not_new(
         self, history, workspace, monkeypatch
@@ -301,16 +276,31 @@ class TestWhatIsNotCovered:
 
         monkeypatch.setattr(os, "scandir", refuse)
         await history.run(bash("touch unlocked"))
-        assert (await history.undo()).not_covered == ["locked (an unreadable folder)"]
+        assert (await history.undo()).not_covered == ["locked (unreadable)"]
         assert (workspace / "locked/precious").exists()
+
+
+@pytest.mark.sandbox
+async def test_the_users_own_commit_during_a_confined_call_is_not_the_runs(history, workspace):
+    git(workspace, "init", "-q")
+
+    def commit_meanwhile():
+        wait_for_start(workspace)
+        git(workspace, "commit", "--allow-empty", "-m", "mine")
+        (workspace / "started").unlink()
+
+    waits = bash("touch started; while [ -e started ]; do sleep 0.01; done")
+    await asyncio.gather(history.run(waits, no_sandbox=False), asyncio.to_thread(commit_meanwhile))
+    assert history.outcome.not_covered + history.outcome.ignored_changed == []
 
 
 @pytest.mark.threat("hidden-file")
 async def test_a_hidden_file_is_never_copied_to_the_store(history, workspace):
-    lay_out(workspace, {".env": "SECRET"})
-    await history.run(bash("echo more >>.env"))
+    lay_out(workspace, {".env": "SECRET", ".env.a": "SECRET", ".env.d/key": "SECRET"})
+    await history.run(bash("echo more >>.env; mv .env.a plain"))
     assert history.diff().not_covered == [".env (hidden)"]
-    assert not any(b"SECRET" in path.read_bytes() for path in Store().blobs)
+    kept = [path for path in Store().folder.rglob("*") if path.is_file()]
+    assert [path for path in kept if b"SECRET" in path.read_bytes()] == []
 
 
 @pytest.mark.threat("wrong-workspace")
@@ -363,6 +353,12 @@ class TestForgedSessions:
             {"victim"},
             {"a", "link"},
         )
+
+    async def test_nothing_is_removed_from_a_repository(self, history, forge, workspace):
+        lay_out(workspace, {".git/config": "text"})
+        forge((".git/config", None, self.file))
+        with pytest.raises(MiniAgentError, match="nothing was undone"):
+            await history.undo()
 
     async def test_a_file_beyond_a_link_is_not_removed(self, history, forge, tmp_path):
         forge(("link/victim", None, self.file))

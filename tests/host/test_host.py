@@ -15,12 +15,14 @@ from mini_agent import (
     MiniAgentError,
     Settings,
     TextEvent,
+    ToolResult,
+    ToolSpec,
     Usage,
     load_session,
 )
 from mini_agent.command.options import build_parser
 from mini_agent.history import Store
-from mini_agent.history.store import summarize
+from mini_agent.history.summary import summarize
 from mini_agent.notes import FilesChanged
 from mini_agent.testing import FakeClient
 from mini_agent.types import CheckStarted, MessageRecorded
@@ -106,7 +108,7 @@ async def test_an_undo_after_a_run_that_could_not_start_takes_nothing(make_host,
     async with Host(Settings(workspace=workspace)) as host:
         with pytest.raises(MiniAgentError, match="ANTHROPIC_API_KEY"):
             await host.run("two")
-        with pytest.raises(MiniAgentError, match="no run has started"):
+        with pytest.raises(MiniAgentError, match="did not start"):
             await host.undo()
     assert (workspace / "good").exists()
 
@@ -176,6 +178,83 @@ async def test_a_host_does_one_thing_at_a_time(make_host):
     assert "this host is busy" in outcome.error
 
 
+@pytest.mark.threat("busy-host")
+@pytest.mark.timeout(20)
+async def test_leaving_the_block_stops_the_run_and_closes_the_host_for_good(make_host):
+    has_started = asyncio.Event()
+
+    async def wait_for_ever(call):
+        has_started.set()
+        await asyncio.Future()
+
+    async with make_host(call("act"), tools=[FunctionTool(action=wait_for_ever)]) as host:
+        running = asyncio.create_task(host.run("task"))
+        await has_started.wait()
+    assert (await running).exit_code == 130
+    with pytest.raises(MiniAgentError, match="closed"):
+        await host.run("again")
+
+
+@pytest.mark.threat("undo-wrong-run")
+async def test_nor_does_a_refused_second_run_let_undo_take_the_first(make_host, workspace):
+    async with make_host(write("good", ""), "Done.") as host:
+        await host.run("one")
+        with pytest.raises(MiniAgentError, match="cannot read"):
+            await host.replay("absent.jsonl")
+        with pytest.raises(MiniAgentError, match="did not start"):
+            await host.undo()
+
+
+async def test_a_host_replays_its_own_session_by_name_and_redoes(make_host, workspace):
+    async with make_host(
+        bash("touch conftest.py"), "Done.", allow_bash=True, protect="conftest.py"
+    ) as host:
+        outcome = await host.run("task")
+        await host.undo()
+        assert (await host.redo()).files_changed == ["conftest.py"]
+        await host.undo()
+        assert (await host.replay(outcome.session)).exit_code == 0
+
+
+@pytest.mark.threat("hidden-file")
+async def test_a_store_of_ones_own_is_hidden_too(workspace):
+    client = FakeClient(map(turn, [bash("touch a"), write("store/blobs/x", ""), "Done."]))
+    settings = Settings(workspace=workspace, allow_bash=True, no_sandbox=True)
+    async with Host(settings, client=client, store=Store(workspace / "store")) as host:
+        outcome = await host.run("task")
+        assert results(host.messages)[1].status == "refused"
+    assert outcome.files_changed + outcome.ignored_changed == ["a"]
+
+
+@pytest.mark.threat("bad-usage")
+async def test_likely_slips_are_refused(make_host):
+    async def observer(event):
+        pass
+
+    tool = FunctionTool()
+    tool.spec = ToolSpec("act", "", {"properties": {"path": {}}})
+    tool.effect = Effect.writes("pth")
+    with pytest.raises(MiniAgentError, match="names pth"):
+        make_host(tools=[tool])
+    async with make_host("Done.") as host:
+        with pytest.raises(MiniAgentError, match="plain function"):
+            await host.run("task", on_event=observer)
+        with pytest.raises(MiniAgentError, match=r"asyncio\.Event"):
+            await host.run("task", signal=object())
+
+
+@pytest.mark.threat("replay-differs")
+async def test_a_replay_without_the_custom_tool_diverges(make_host):
+    class Failing(FunctionTool):
+        async def execute(self, call):
+            return ToolResult("no", is_error=True)
+
+    async with make_host(call("act"), "Done.", tools=[Failing()]) as host:
+        await host.run("task")
+    async with make_host() as host:
+        assert (await host.replay()).exit_code == 3
+
+
 @pytest.mark.threat("blank-task")
 async def test_a_blank_task_records_nothing(make_host, workspace):
     async with make_host() as host:
@@ -227,6 +306,13 @@ class TestEffects:
             await host.undo()
         assert tree(workspace) == {}
 
+    async def test_a_tool_gets_the_real_path_that_was_judged(self, make_host, workspace):
+        tool = FunctionTool()
+        tool.effect = Effect.writes("to")
+        async with make_host(call("act", to="a"), "Done.", tools=[tool]) as host:
+            await host.run("task")
+        assert tool.calls[0].input == {"to": str(workspace / "a")}
+
     async def test_a_declared_path_must_pass_the_boundary(self, make_host, workspace, toucher):
         toucher.effect = Effect.writes("to")
         async with make_host(call("search", to=".env"), "Done.", tools=[toucher]) as host:
@@ -256,7 +342,7 @@ class TestSettings:
         fields = {field.name.rstrip("_") for field in dataclasses.fields(Settings)}
         assert options - {f"--{name.replace('_', '-')}" for name in fields} == {
             *("--json", "--help", "--version", "--replay", "--prune"),
-            *("--sessions", "--show", "--diff", "--undo"),
+            *("--sessions", "--show", "--diff", "--undo", "--redo"),
         }
 
     def test_they_are_frozen_down_to_their_lists(self):

@@ -6,7 +6,7 @@ import pytest
 
 from mini_agent import FileSession, run_agent, workspace_tools
 from mini_agent.history import ChangeTracker, undo_last_run
-from mini_agent.history.store import summarize
+from mini_agent.history.summary import summarize
 from mini_agent.testing import FakeClient
 from mini_agent.tools import Boundary, PlainRunner
 from mini_agent.unattended import Check, run_checked

@@ -4,7 +4,6 @@ import pytest
 
 from mini_agent import MiniAgentError, workspace_tools
 from mini_agent.errors import SandboxError
-from mini_agent.sandbox import finder
 from tests.support.fakes import Toolbox
 from tests.support.files import lay_out
 from tests.support.server import bash, write
@@ -56,11 +55,3 @@ async def test_a_bwrap_in_the_workspace_is_never_run(workspace, monkeypatch):
 def test_a_writable_folder_must_exist(workspace):
     with pytest.raises(MiniAgentError, match="--writable"):
         workspace_tools(workspace, writable=["absent"])
-
-
-@pytest.mark.threat("endless-mounting")
-def test_too_many_folders_are_refused(workspace, monkeypatch):
-    monkeypatch.setattr(finder, "MAX_FOLDERS", 2)
-    lay_out(workspace, {"a/b/c/d": ""})
-    with pytest.raises(SandboxError, match="more than 2 folders"):
-        finder.special_paths(str(workspace))

@@ -38,11 +38,11 @@ def lay_out(root, files):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
-def tree(root):
-    """Every path's kind, mode and content, but for git's own."""
+def tree(root, *, with_git=False):
+    """Every path's kind, mode and content."""
     state = {}
     for folder, folders, files in os.walk(root):
-        folders[:] = [name for name in folders if name != ".git"]
+        folders[:] = [name for name in folders if with_git or name != ".git"]
         for name in folders + files:
             path = os.path.join(folder, name)
             mode, content = os.lstat(path).st_mode, None
@@ -59,6 +59,7 @@ def git(root, *arguments, stdin=None):
     if not shutil.which("git"):
         raise SkipTest("git is not installed")
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    identity += ["-c", "gc.auto=0"]  # or a large commit leaves git working in the background
     command = ["git", *identity, *map(str, arguments)]
     done = subprocess.run(command, cwd=root, input=stdin, capture_output=True, check=False)
     assert done.returncode == 0, done.stderr

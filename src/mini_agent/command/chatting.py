@@ -16,7 +16,7 @@ async def chat(
     settings = host.settings
     talk = Chat(
         host,
-        make_boundary(settings, host.session_path),
+        make_boundary(settings, host.session_path, host.store),
         allows_all=settings.allow_bash,
         blobs=host.store.blobs,
         history=host.session_path and host.store.private_folder() / "prompts",

@@ -1,18 +1,20 @@
 """From the arguments to an outcome: call the host, and show what it reports."""
 
 import sys
+from typing import TYPE_CHECKING
 
-from mini_agent.command import listings
 from mini_agent.command.options import Arguments
 from mini_agent.command.process import Signals, imports_are_done
 from mini_agent.command.streams import Streams
 from mini_agent.command.task import opening_message, read_task
 from mini_agent.errors import UsageError
 from mini_agent.host.environment import key_and_model
-from mini_agent.host.host import Host
 from mini_agent.host.settings import Settings
 from mini_agent.terminal.lines import diff_block, is_terminal
 from mini_agent.unattended.report import Outcome
+
+if TYPE_CHECKING:
+    from mini_agent.host.host import Host
 
 
 async def execute(
@@ -20,27 +22,39 @@ async def execute(
 ) -> Outcome:
     if arguments.action in ("task", "chat"):
         return await _with_model(arguments, settings, streams, signals)
+    if arguments.action in ("sessions", "show", "prune"):
+        return _about_the_store(arguments, settings, streams)
+    from mini_agent.host.host import Host
+
     imports_are_done()
-    match arguments.action:
-        case "sessions":
-            return listings.list_sessions(settings, streams)
-        case "show":
-            return listings.show(settings, streams)
-        case "prune":
-            return listings.prune(arguments.prune_days)
     async with Host(settings) as host:
         match arguments.action:
             case "diff":
                 return await _print_diff(host, streams)
             case "undo":
                 return await host.undo()
+            case "redo":
+                return await host.redo()
         async with streams.watching(arguments) as (stop, observe):
             return await host.replay(arguments.replay_file, on_event=observe, signal=stop)
+
+
+def _about_the_store(arguments: Arguments, settings: Settings, streams: Streams) -> Outcome:
+    from mini_agent.command import listings
+
+    imports_are_done()
+    if arguments.action == "sessions":
+        return listings.list_sessions(settings, streams)
+    if arguments.action == "show":
+        return listings.show(settings, streams)
+    return listings.prune(arguments.prune_days)
 
 
 async def _with_model(
     arguments: Arguments, settings: Settings, streams: Streams, signals: Signals
 ) -> Outcome:
+    from mini_agent.host.host import Host
+
     has_terminal = is_terminal(sys.stdin) and is_terminal(sys.stdout)
     if settings.chat and not has_terminal:  # guard: chat-without-terminal
         raise UsageError("--chat needs a terminal on standard input and output")
@@ -60,7 +74,7 @@ async def _with_model(
             return await host.run(opening, on_event=observe, signal=stop)
 
 
-async def _print_diff(host: Host, streams: Streams) -> Outcome:
+async def _print_diff(host: "Host", streams: Streams) -> Outcome:
     outcome = await host.diff(utf8_only=bool(streams.json))
     if streams.json:
         return outcome

@@ -3,7 +3,8 @@
 import time
 
 from mini_agent.command.streams import Streams
-from mini_agent.history.store import Store, summarize
+from mini_agent.history.store import Store
+from mini_agent.history.summary import summarize
 from mini_agent.host.settings import Settings
 from mini_agent.session import read_records
 from mini_agent.terminal.lines import Line, count, one_line

@@ -21,7 +21,8 @@ _KEYLESS_FLAGS = {
     "sessions": "list this workspace's sessions",
     "show": "print the latest session",
     "diff": "print its net change as a patch",
-    "undo": "take back its last run",
+    "undo": "take back the newest run",
+    "redo": "take back the newest undo",
 }
 _ACTIONS = ("chat", *_KEYLESS_FLAGS, "replay", "prune")
 
@@ -172,6 +173,25 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     parsed = vars(build_parser().parse_intermixed_args(argv[:split]))
     parsed["words"] = [*parsed.get("words", ()), *argv[split + 1 :]]
     return Arguments(parsed)
+
+
+def intended_run(argv: Sequence[str]) -> tuple[str | None, str | None] | None:
+    """The workspace and session of the run that `argv` asks for, even if it does not parse."""
+    options = argv[: _end_of_options(argv)]
+    not_runs = {f"--{name}" for name in _ACTIONS if name != "replay"}
+    if not_runs.intersection(word.partition("=")[0] for word in options):
+        return None
+
+    def value_of(switch: str) -> str | None:
+        value = None
+        for word, following in zip(options, [*options[1:], None], strict=False):
+            if word == switch:
+                value = following
+            elif word.startswith(f"{switch}="):
+                value = word.partition("=")[2]
+        return value
+
+    return value_of("--workspace"), value_of("--session")
 
 
 def wants_json(argv: Sequence[str]) -> bool:

@@ -28,6 +28,7 @@ from mini_agent.unattended.limits import Stop
 from mini_agent.unattended.report import JsonReport, Outcome
 
 _STALL_SECONDS = 2
+_MAX_NAMED = 10
 
 
 class Streams:
@@ -35,6 +36,7 @@ class Streams:
         self.redact = Redactor()
         self.json = JsonReport(self.write, self.redact) if json else None
         self.quiet = False
+        self.on_run_start: Callable[[], object] = lambda: None
         self._signals = signals
         self._run_arguments: Arguments | None = None
         self._stop = Stop()
@@ -73,7 +75,9 @@ class Streams:
         async with self._progress() as show:
 
             def observe(event: object) -> None:
-                self._run_arguments = arguments
+                if self._run_arguments is None:
+                    self._run_arguments = arguments
+                    self.on_run_start()
                 show(event)
                 if self.json:
                     self.json(event)
@@ -137,10 +141,19 @@ def _summarize(outcome: Outcome, arguments: Arguments) -> Iterator[Line]:
     if outcome.files_changed is not None:
         facts += f", {count(len(outcome.files_changed), 'file')} changed"
     if outcome.files_changed:
-        facts += f": {one_line(', '.join(outcome.files_changed))}"
+        facts += f": {_first_of(outcome.files_changed)}"
     yield Line(f"{outcome.stop_reason}: {facts}", "red" if outcome.exit_code else "green")
+    if outcome.ignored_changed:
+        yield Line(
+            f"also changed, outside the patch: {_first_of(outcome.ignored_changed)}", "yellow"
+        )
     if outcome.session:
         yield Line(arguments.how_to_resume(outcome.session), "dim")
+
+
+def _first_of(paths: list[str]) -> str:
+    more = f" and {len(paths) - _MAX_NAMED:,} more" if len(paths) > _MAX_NAMED else ""
+    return ", ".join(one_line(path, 100) for path in paths[:_MAX_NAMED]) + more
 
 
 def _wait_until_writable(stream: TextIO, must_end: Callable[[], bool]) -> None:

@@ -1,30 +1,104 @@
 """Runs and their changes, as a session's notes tell them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from mini_agent.entries import Change, Entry
-from mini_agent.notes import FilesChanged, RunStarted, UndoEnded, UndoStarted
+from mini_agent.entries import WHY_UNCOPIED, Change, is_uncopied, stands_for_folder
+from mini_agent.history.whereabouts import Whereabouts
+from mini_agent.notes import (
+    CallWatched,
+    FilesChanged,
+    RedoEnded,
+    RedoStarted,
+    RunStarted,
+    UndoEnded,
+    UndoStarted,
+)
 from mini_agent.types import Note
 from mini_agent.workspace.disk import parents
+
+Net = dict[str, list[Change]]
+"""Each path's joined changes. It has more than one if someone else's change came in between."""
 
 
 @dataclass
 class RecordedRun:
-    """One task of the user's, as the notes tell it. `gaps` says what was not tracked at all."""
+    """One task of the user's. `gaps` says what was not tracked at all.
+
+    `last_step` is the note that started it, or its latest note about an undo or a redo.
+    """
 
     number: int
+    task: str
     workspace: str
     prefix: str
     started: str
+    last_step: Note
     changes: list[Change] = field(default_factory=list)
+    whereabouts: Whereabouts = field(default_factory=Whereabouts)
     gaps: list[str] = field(default_factory=list)
     changed_after_kill: list[str] = field(default_factory=list)
-    undo: UndoStarted | UndoEnded | None = None
+    undo: UndoStarted | None = None
+    is_format_1: bool = False
+
+    @staticmethod
+    def opened_by(note: RunStarted, number: int) -> "RecordedRun":
+        return RecordedRun(number, note.task, note.workspace, note.prefix, note.time, note)
 
     @property
     def is_undone(self) -> bool:
-        return isinstance(self.undo, UndoEnded)
+        return isinstance(self.last_step, UndoEnded | RedoStarted)
+
+    def add(self, note: FilesChanged) -> None:
+        self.changes += note.changes
+        self.whereabouts.add(note.changes)
+        self.changed_after_kill += note.changed_after_kill
+        if note.not_covered and note.not_covered not in self.gaps:
+            self.gaps.append(note.not_covered)
+
+    def summary(self) -> "Summary":
+        net = net_changes(self.changes)
+        carried = [path for path, steps in net.items() if is_in_patch(steps)]
+        patched = [path for path in carried if not joined(net[path]).is_folder_only]
+        lost = self.beyond_undo(net)
+        return Summary(
+            patched=patched,
+            ignored=_folded(net, net.keys() - carried, patched),
+            not_covered=[f"{path} ({why})" for path, why in sorted(lost.items())] + self.gaps,
+            installed=self._changed_installed_folders(),
+        )
+
+    def beyond_undo(self, net: Net) -> dict[str, str]:
+        """The paths whose old state undo cannot bring back, each with the reason."""
+        reasons = {path: why for path, steps in net.items() if (why := why_uncovered(steps))}
+        for path, kind in self._damaged().items():
+            if kind != "installed":
+                reasons[path] = WHY_UNCOPIED[kind]
+        return reasons
+
+    def _changed_installed_folders(self) -> list[str]:
+        return sorted(f"{path}/" for path, kind in self._damaged().items() if kind == "installed")
+
+    def _damaged(self) -> dict[str, str]:
+        """The kinds of the uncopied things that the run changed or removed, by original path."""
+        damaged: dict[str, str] = {path: e.kind for path, e in self.whereabouts.lost.items()}
+        for now, origin, first in self.whereabouts.things.values():
+            if origin and first and (now.version, now.mode) != (first.version, first.mode):
+                damaged[origin] = first.kind
+        return damaged
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a run changed. Each path is either `patched` or, perhaps as its folder, `ignored`.
+
+    Undo restores all of it but the `not_covered`, and the `installed` folders that it changed.
+    """
+
+    patched: list[str]
+    ignored: list[str]
+    not_covered: list[str]
+    installed: list[str]
 
 
 def read_runs(notes: Iterable[Note]) -> list[RecordedRun]:
@@ -32,57 +106,74 @@ def read_runs(notes: Iterable[Note]) -> list[RecordedRun]:
     for note in notes:
         match note:
             case RunStarted():
-                runs.append(RecordedRun(len(runs) + 1, note.workspace, note.prefix, note.time))
+                runs.append(RecordedRun.opened_by(note, len(runs) + 1))
             case FilesChanged() if runs:
-                runs[-1].changes += note.changes
-                runs[-1].changed_after_kill += note.changed_after_kill
-                if note.not_covered and note.not_covered not in runs[-1].gaps:
-                    runs[-1].gaps.append(note.not_covered)
-            case UndoStarted() | UndoEnded() if 0 < note.run <= len(runs):
-                runs[note.run - 1].undo = note
+                runs[-1].add(note)
+            case CallWatched() if runs and note.baseline:
+                runs[-1].is_format_1 = True
+            case UndoStarted() | UndoEnded() | RedoStarted() | RedoEnded():
+                if 0 < note.run <= len(runs):
+                    runs[note.run - 1].last_step = note
+                    if isinstance(note, UndoStarted):
+                        runs[note.run - 1].undo = note
     return runs
 
 
-def net_changes(changes: Iterable[Change]) -> dict[str, list[Change]]:
-    """Join each path's changes. More than one remains where someone else's came in between."""
-    joined: dict[str, list[Change]] = {}
+def unfinished_call(notes: list[Note]) -> CallWatched | None:
+    """The session's last watched call, if its changes were never recorded."""
+    for note in reversed(notes):
+        if isinstance(note, CallWatched | FilesChanged):
+            return note if isinstance(note, CallWatched) else None
+    return None
+
+
+def net_changes(changes: Iterable[Change]) -> Net:
+    net: Net = {}
     for change in changes:
-        steps = joined.setdefault(change.path, [])
-        if steps and steps[-1].after == change.before:
-            change = replace(change, before=steps.pop().before)
+        steps = net.setdefault(change.path, [])
+        # Uncopied things are followed by inode, so what others did to them in between is no gap.
+        if steps and (steps[-1].after == change.before or is_uncopied(change.before)):
+            change = joined([steps.pop(), change])
         if change.before != change.after:
             steps.append(change)
-    return {path: joined[path] for path in sorted(joined) if joined[path]}
+    return {path: net[path] for path in sorted(net) if net[path]}
+
+
+def joined(steps: list[Change]) -> Change:
+    """From the first step's state to the last one's. A new path has its latest verdict."""
+    first, last = steps[0], steps[-1]
+    if first is last:
+        return first
+    in_patch = last.in_patch and (first.in_patch or first.before is None)
+    return replace(last, before=first.before, in_patch=in_patch)
+
+
+def is_in_patch(steps: list[Change]) -> bool:
+    return all(step.in_patch for step in steps)
 
 
 def why_uncovered(changes: Iterable[Change]) -> str:
-    """Why a side of one of these changes was not kept; empty if all were."""
+    """Why a side of one of these changes is not known; empty if all are."""
     entries = (entry for change in changes for entry in (change.before, change.after) if entry)
     return next((e.content.partition(";")[0] for e in entries if e.kind == "uncovered"), "")
 
 
-def split_covered(net: Mapping[str, list[Change]]) -> tuple[dict[str, list[Change]], list[str]]:
-    """The paths whose every state was kept; and a line for each other one, saying why not."""
-    covered, not_covered = {}, []
-    for path, steps in net.items():
-        if reason := why_uncovered(steps):
-            not_covered.append(f"{path} ({reason})")
-        else:
-            covered[path] = steps
-    return covered, not_covered
+def _folded(net: Net, outside: set[str], patched: list[str]) -> list[str]:
+    """Name the paths `outside` the patch. A folder that came or went whole stands for its own."""
+    shared = {folder for path in patched for folder in parents(path)} if outside else set()
 
+    def is_whole(folder: str) -> bool:
+        if folder not in net or folder in shared:
+            return False
+        change = joined(net[folder])
+        has_come_or_gone = change.before is None or change.after is None
+        return has_come_or_gone and stands_for_folder(change.before or change.after)
 
-def compare(before: Mapping[str, Entry], after: Mapping[str, Entry]) -> list[Change]:
-    if before == after:
-        return []
-    paths = [path for path, entry in after.items() if before.get(path) != entry]
-    paths += before.keys() - after.keys()
-    return without_unseen([Change(p, before.get(p), after.get(p)) for p in sorted(paths)])
-
-
-def without_unseen(changes: list[Change]) -> list[Change]:
-    """What lies in a folder that was not covered has neither appeared nor gone."""
-    unseen = {change.path for change in changes if why_uncovered([change])}
-    if unseen:  # guard: uncovered-change
-        return [change for change in changes if unseen.isdisjoint(parents(change.path))]
-    return changes
+    names = set()
+    for path in outside:
+        change = joined(net[path])
+        if whole := next(filter(is_whole, parents(path)), None):
+            names.add(f"{whole}/")
+        elif path not in shared:
+            names.add(f"{path}/" if stands_for_folder(change.after or change.before) else path)
+    return sorted(names)

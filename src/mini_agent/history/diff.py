@@ -1,159 +1,58 @@
-"""A session's net change, as a patch in git's format."""
+"""A session's net change: a patch, and the names of what the patch does not carry."""
 
-import base64
-import hashlib
-import io
-import os
-import re
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from string import ascii_lowercase, ascii_uppercase
-from typing import NamedTuple
 
-from mini_agent.entries import Change, Entry
+from mini_agent.entries import Change
 from mini_agent.errors import HistoryError
 from mini_agent.history.blobs import Blobs
-from mini_agent.history.changes import net_changes, read_runs, split_covered
-from mini_agent.history.linediff import carry_over, hunks, split_lines
-from mini_agent.history.recovery import recover
-from mini_agent.history.scanner import Scanner
+from mini_agent.history.changes import is_in_patch, net_changes, read_runs, unfinished_call
+from mini_agent.history.patch import make_patch
 from mini_agent.history.store import Store
 from mini_agent.notes import RunStarted
-from mini_agent.session import MemorySession
 from mini_agent.types import Note
 from mini_agent.workspace.boundary import Boundary
-
-_LINK = b"120000"
 
 
 @dataclass(frozen=True)
 class Diff:
-    """`not_covered` says what the patch lacks; `mixed` lists files that hold others' edits too."""
+    """`ignored` changed too, but is not in the patch. `not_covered` is beyond undo.
+
+    `mixed` lists the files whose part of the patch holds others' edits too.
+    """
 
     patch: bytes
     paths: list[str]
+    ignored: list[str]
     not_covered: list[str]
     mixed: list[str]
-
-
-class _Side(NamedTuple):
-    mode: bytes
-    data: bytes
-
-
-async def diff_of_session(
-    notes: list[Note], boundary: Boundary, store: Store, *, utf8_only: bool
-) -> Diff:
-    """`session_diff`, with the changes of a call that was killed."""
-    if not any(isinstance(note, RunStarted) for note in notes):
-        raise HistoryError("this session has no tracked run, so its changes are not known")
-    # Recovery works on a copy: looking at a session must not change it.
-    copy = MemorySession()
-    copy.notes += notes
-    with store.locked():
-        await recover(copy, Scanner(boundary, store.blobs), store)
-        return session_diff(copy.notes, store.blobs, utf8_only=utf8_only)
 
 
 def session_diff(notes: Iterable[Note], blobs: Blobs, *, utf8_only: bool = False) -> Diff:
     """Runs that were undone are left out. With `utf8_only`, other text is treated as binary."""
     runs = [run for run in read_runs(notes) if not run.is_undone]
-    changes = (change for run in runs for change in run.changes)
+    changes: list[Change] = []
+    for run in runs:
+        for steps in net_changes(run.changes).values():
+            changes += steps if is_in_patch(steps) else ()
     # git takes a patch's paths from the top of the repository, wherever it is applied.
     prefix = runs[-1].prefix if runs else ""
-    diff = diff_changes(changes, blobs, prefix=prefix, utf8_only=utf8_only)
-    diff.not_covered.extend(dict.fromkeys(gap for run in runs for gap in run.gaps))
-    return diff
+    patch = make_patch(changes, blobs, prefix=prefix, utf8_only=utf8_only)
+    summaries = [run.summary() for run in runs]
+    ignored = sorted({path for summary in summaries for path in summary.ignored})
+    not_covered = list(dict.fromkeys(gap for summary in summaries for gap in summary.not_covered))
+    return Diff(patch.data, patch.paths, ignored, not_covered, patch.mixed)
 
 
-def diff_changes(
-    changes: Iterable[Change], blobs: Blobs, *, prefix: str = "", utf8_only: bool = False
+async def diff_of_session(
+    notes: list[Note], boundary: Boundary, store: Store, *, utf8_only: bool
 ) -> Diff:
-    patch = io.BytesIO()
-    covered, not_covered = split_covered(net_changes(changes))
-    paths, mixed = [], []
-    for path, steps in covered.items():
-        old, new = _side(steps[0].before, blobs), _side(steps[0].after, blobs)
-        for step in steps[1:]:
-            start, latest = _side(step.before, blobs), _side(step.after, blobs)
-            # If the person put the file back, the earlier steps are gone.
-            carried = latest if start == old else _carry(start, latest, new)
-            new = carried or latest
-            if carried is None and latest is not None and path not in mixed:
-                mixed.append(path)
-        if old != new:
-            paths.append(path)
-            # git has no single patch for a file that becomes a link, or the other way round.
-            retyped = old and new and (old.mode == _LINK) != (new.mode == _LINK)
-            for sides in [(old, None), (None, new)] if retyped else [(old, new)]:
-                patch.writelines(_file_patch(os.fsencode(prefix + path), *sides, utf8_only))
-    return Diff(patch.getvalue(), paths, not_covered, mixed)
+    """`session_diff`, with the changes of a call that was killed. The session is not changed."""
+    if not any(isinstance(note, RunStarted) for note in notes):
+        raise HistoryError("this session has no tracked run, so its changes are not known")
+    with store.locked():
+        if call := unfinished_call(notes):  # guard: killed-mid-change
+            from mini_agent.history.recovery import look_up_without_waiting
 
-
-def _side(entry: Entry | None, blobs: Blobs) -> _Side | None:
-    if entry is None or entry.kind == "folder":
-        return None
-    if entry.kind == "link":
-        return _Side(_LINK, os.fsencode(entry.content))
-    return _Side(b"100755" if entry.mode & 0o100 else b"100644", blobs.read(entry.content))
-
-
-def _carry(old: _Side | None, new: _Side | None, onto: _Side | None) -> _Side | None:
-    """Leave out what a person changed between two of the session's changes to one file."""
-    if old is None or new is None or onto is None:
-        return None
-    lines = carry_over(*(split_lines(side.data) for side in (old, new, onto)))
-    mode = onto.mode if old.mode == new.mode else new.mode
-    return None if lines is None else _Side(mode, b"".join(lines))
-
-
-def _file_patch(
-    path: bytes, old: _Side | None, new: _Side | None, utf8_only: bool
-) -> Iterator[bytes]:
-    old_name, new_name = _quote(b"a/" + path), _quote(b"b/" + path)
-    yield b"diff --git %s %s\n" % (old_name, new_name)
-    if old and new:
-        if old.mode != new.mode:
-            yield b"old mode %s\nnew mode %s\n" % (old.mode, new.mode)
-    elif side := old or new:
-        yield b"%s file mode %s\n" % (b"deleted" if old else b"new", side.mode)
-    before, after = (side.data if side else b"" for side in (old, new))
-    if before == after:
-        return
-    if any(_is_binary(data, utf8_only) for data in (before, after)):
-        yield b"index %s..%s\nGIT binary patch\n" % (_git_id(old), _git_id(new))
-        yield from _literal(after)
-        yield from _literal(before)
-        return
-    tab = b"\t" * (b" " in path)
-    yield b"--- %s\n" % (old_name + tab if old else b"/dev/null")
-    yield b"+++ %s\n" % (new_name + tab if new else b"/dev/null")
-    yield from hunks(split_lines(before), split_lines(after))
-
-
-def _is_binary(data: bytes, utf8_only: bool) -> bool:
-    return b"\0" in data or (utf8_only and data.decode(errors="ignore").encode() != data)
-
-
-def _quote(name: bytes) -> bytes:
-    quoted = re.sub(rb'[^ -~]|["\\]', lambda found: b"\\%03o" % found[0][0], name)
-    return name if quoted == name else b'"%s"' % quoted
-
-
-def _git_id(side: _Side | None) -> bytes:
-    if side is None:
-        return b"0" * 40
-    blob = b"blob %d\0%s" % (len(side.data), side.data)
-    return hashlib.sha1(blob, usedforsecurity=False).hexdigest().encode()
-
-
-def _literal(data: bytes) -> Iterator[bytes]:
-    """git's binary form: deflated, then base 85 in lines that each open with their length."""
-    yield b"literal %d\n" % len(data)
-    packed = zlib.compress(data, 1)
-    for start in range(0, len(packed), 52):
-        piece = packed[start : start + 52]
-        length = (ascii_uppercase + ascii_lowercase)[len(piece) - 1]
-        yield b"%s%s\n" % (length.encode(), base64.b85encode(piece, pad=True))
-    yield b"\n"
+            notes = [*notes, await look_up_without_waiting(call, notes, boundary, store)]
+        return session_diff(notes, store.blobs, utf8_only=utf8_only)

@@ -1,7 +1,7 @@
 """A session's records, regrouped as what a replay does and expects."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mini_agent.entries import Change
 from mini_agent.notes import CallWatched, CheckResult, FilesChanged, RunStarted, UndoEnded
@@ -40,6 +40,7 @@ def read_scenes(records: Iterable[Record]) -> list[Scene]:
     scenes: list[Scene] = []
     steps: dict[str, Step] = {}
     has_new_tools, follows_undo = True, False
+    steps_by_run: list[list[Step]] = [[]]
     for record in records:
         match record:
             case UserMessage():
@@ -49,10 +50,12 @@ def read_scenes(records: Iterable[Record]) -> list[Scene]:
                 steps = {call.id: Step(call) for call in record.tool_calls}
                 scenes[-1].replies.append(record)
                 scenes[-1].steps += steps.values()
+                steps_by_run[-1] += steps.values()
             case ToolMessage():
                 steps[record.tool_call_id].result = record
             case RunStarted():
                 has_new_tools = not record.same_tools
+                steps_by_run.append([])
             case UndoEnded():
                 follows_undo = True
             case CheckResult() if scenes:
@@ -61,4 +64,16 @@ def read_scenes(records: Iterable[Record]) -> list[Scene]:
                 steps[record.call_id].was_watched = True
             case FilesChanged() if record.call_id in steps and not record.not_covered:
                 steps[record.call_id].changes = record.changes
+    for run in steps_by_run:
+        _spread_final_verdicts(run)
     return scenes
+
+
+def _spread_final_verdicts(run: list[Step]) -> None:
+    """A run may build something first and ignore it later. Then no call is judged by it."""
+    verdicts = {change.path: change.in_patch for step in run for change in step.changes or ()}
+    for step in run:
+        if step.changes:
+            step.changes = [
+                c if verdicts[c.path] else replace(c, in_patch=False) for c in step.changes
+            ]

@@ -1,84 +1,96 @@
-"""Taking the second look at a call that the agent did not survive."""
+"""Taking the second look at a call that the agent did not survive.
+
+Whoever next takes the workspace's turn *settles* that call, before anything else changes: a new
+run, an undo or a diff. The result waits in the store until the killed session asks for it.
+
+A person may have worked in the meantime. File times tell the two apart: what was last changed
+after the agent died is not the call's.
+"""
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from mini_agent.entries import Change, Entry, State, WorkspacePath
-from mini_agent.errors import HistoryError
-from mini_agent.history.changes import compare, read_runs
-from mini_agent.history.moves import mark_moves
-from mini_agent.history.scanner import Scanner
+from mini_agent.entries import Change, Entry
+from mini_agent.history.blobs import keeping_in
+from mini_agent.history.lookout import Lookout
+from mini_agent.history.patch_rules import PatchRules
 from mini_agent.history.store import Store
-from mini_agent.notes import CallWatched, FilesChanged
-from mini_agent.session import MemorySession
-from mini_agent.session_format import adapter_for
-from mini_agent.workspace.disk import parents
+from mini_agent.notes import CallWatched, FilesChanged, RunStarted
+from mini_agent.session_format import decode_record, encode_note, parse_object
+from mini_agent.types import Note
+from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.disk import parents, replacing
+from mini_agent.workspace.turns import try_turn
 
-HEARTBEAT_SECONDS = 0.05
 # A command dies with the agent, but the agent may have missed a few beats on a busy machine.
 _SLACK_NS = 300_000_000
 
 
-@dataclass(frozen=True)
-class Baseline:
-    entries: dict[WorkspacePath, State] = field(default_factory=dict)
-    rules: dict[str, str] = field(default_factory=dict)
-
-
-async def recover(session: MemorySession, scanner: Scanner, store: Store) -> None:
-    """If the last watched call has no record of its changes, write one."""
-    watch = next(
-        (n for n in reversed(session.notes) if isinstance(n, CallWatched | FilesChanged)), None
-    )
-    if not isinstance(watch, CallWatched):
+async def settle(lookout: Lookout) -> None:
+    """The caller must hold the workspace's turn."""
+    left_behind = lookout.pending.read()
+    if left_behind is None:
         return
-    changes: list[Change] = []
-    later: list[str] = []
-    gap = ""
-    try:
-        died = _time_of_death(session, watch, scanner, store)
-        started = watch.started
-        found = await _differences(watch, scanner, store)
-        late = _made_later(found, scanner.root, started, died + _SLACK_NS)
-        for change in found:
-            if change.path in late:  # guard: killed-mid-change
-                if change.before is None:
-                    later.append(change.path)
-                    continue
-                # The call may have changed it first, and nothing can tell.
-                change = replace(change, after=Entry("uncovered", 0, "changed after the kill"))
-            changes.append(change)
-        changes = mark_moves(changes, scanner.root, started, {})
-    except HistoryError as error:
-        gap = f"the agent was killed during a call, and its changes are not known: {error}"
-    session.note(FilesChanged(watch.call_id, changes, gap, later))
+    call, died = left_behind
+    changes, gap = await lookout.look_again(call)
+    rules = PatchRules(lookout.boundary, lookout.store.blobs)
+    changes = rules.judge(changes, by_name=call.named is not None)
+    note = FilesChanged(call.call_id, changes, gap)
+    note = without_later_work(note, lookout.boundary.root, call.started, died)
+    folder = lookout.store.private_folder("killed")
+    with keeping_in(folder), replacing(str(folder / call.id), 0o600) as file:
+        file.write(encode_note(note))
+    lookout.finish()
 
 
-def _time_of_death(
-    session: MemorySession, watch: CallWatched, scanner: Scanner, store: Store
-) -> int:
+async def look_up_without_waiting(
+    call: CallWatched, notes: list[Note], boundary: Boundary, store: Store
+) -> FilesChanged:
+    """For a reader, who must not wait for a call that is in fact still running."""
+    lookout = Lookout(boundary, store)
+    lookout.index.close()
+    if turn := try_turn(boundary.root):
+        with turn, store.using_copy(lookout.folder):
+            await settle(lookout)
+    return await changes_of_killed(call, notes, lookout)
+
+
+async def changes_of_killed(call: CallWatched, notes: list[Note], lookout: Lookout) -> FilesChanged:
+    """What `call` changed. Settle the workspace first, if its turn can be had."""
+    store = lookout.store
+    with suppress(OSError, ValueError):
+        found = decode_record(parse_object((store.folder / "killed" / call.alive).read_bytes()))
+        if isinstance(found, FilesChanged):
+            return found
     # In another folder every file would differ from the first look, and so seem the call's.
-    workspaces = [run.workspace for run in read_runs(session.notes)]
-    if workspaces[-1:] != [scanner.root]:  # guard: wrong-workspace
-        raise HistoryError("it ran in another workspace")
-    with suppress(FileNotFoundError):
-        return (store.folder / "alive" / watch.alive).stat().st_mtime_ns
-    raise HistoryError("it was not recorded in this store")
+    workspaces = [note.workspace for note in notes if isinstance(note, RunStarted)]
+    if workspaces[-1:] != [lookout.boundary.root]:  # guard: wrong-workspace
+        reason = "it ran in another workspace"
+    elif (store.folder / "alive" / call.alive).exists():
+        from mini_agent.history.format_1 import changes_of_killed_call
+
+        note, died = await changes_of_killed_call(call, lookout.boundary, store)
+        return without_later_work(note, lookout.boundary.root, call.started, died)
+    else:
+        reason = "it is still running, or was not recorded in this store"
+    gap = f"a call did not finish, and its changes are not known: {reason}"
+    return FilesChanged(call.call_id, not_covered=gap)
 
 
-async def _differences(watch: CallWatched, scanner: Scanner, store: Store) -> list[Change]:
-    digest = watch.baseline
-    baseline = (
-        adapter_for(Baseline).validate_json(store.blobs.read(digest)) if digest else Baseline()
-    )
-    entries = baseline.entries | watch.before
-    before = {path: entry for path, entry in entries.items() if entry}
-    folders = ["", *(f"{path}/" for path, entry in before.items() if entry.kind == "folder")]
-    rules = {folder: baseline.rules.get(folder, "") for folder in folders}
-    return compare(
-        before, await (scanner.tree(rules, before) if digest else scanner.paths(entries))
-    )
+def without_later_work(note: FilesChanged, root: str, started: int, died: int) -> FilesChanged:
+    late = _made_later(note.changes, root, started, died + _SLACK_NS)
+    changes = []
+    left = []
+    for change in note.changes:
+        if change.path not in late:
+            changes.append(change)
+        elif change.before is None or not change.in_patch:  # guard: killed-mid-change
+            left.append(change.path)
+        else:
+            # The call may have changed it first, and nothing can tell.
+            changes.append(replace(change, after=Entry("uncovered", 0, "changed after the kill")))
+    return replace(note, changes=changes, changed_after_kill=left)
 
 
 def _made_later(changes: list[Change], root: str, started: int, deadline: int) -> set[str]:
@@ -88,9 +100,10 @@ def _made_later(changes: list[Change], root: str, started: int, deadline: int) -
         with suppress(OSError):
             times[change.path] = os.lstat(os.path.join(root, change.path)).st_ctime_ns
     late = {path for path, time in times.items() if time > deadline}
-    # A folder's time moves with its entries, so one that holds the call's work is the call's.
+    # A folder's time moves whenever an entry is added. If the folder holds something that the
+    # call wrote, then the call made the folder, however late its time is.
     for path, time in times.items():
         if started <= time <= deadline:
             late.difference_update(parents(path))
-    # What is older than the call came here in a folder that was moved.
+    # Anything older than the call came here in a folder that was moved, and shares its verdict.
     return late | {path for path in times if not late.isdisjoint(parents(path))}

@@ -1,7 +1,16 @@
-"""Putting paths back as they were. `undo` has checked beforehand that this is safe.
+"""Carrying out a plan that has been checked.
 
-Each step replaces one path atomically, and a path that is already as it was is skipped, so an
-interrupted restore can simply be repeated.
+The order is:
+
+1. Open up read-only folders.
+2. Lift each uncopied thing out of the way, and put those that are leaving on the shelf.
+3. Remove what is not wanted, from the inside out. This comes before writing, to free the disk.
+4. Create what is wanted, from the outside in.
+5. Put down the uncopied things that are arriving.
+6. Give folders their final modes.
+
+Each action replaces one path atomically, and what is done already is skipped, so an interrupted
+restore can simply be repeated.
 """
 
 import errno
@@ -10,38 +19,63 @@ import shutil
 import stat
 from dataclasses import dataclass
 
-from mini_agent.entries import Change, Entry, is_folder
+from mini_agent.entries import Entry, is_folder
 from mini_agent.errors import HistoryError
 from mini_agent.history.blobs import Blobs
-from mini_agent.history.scanner import Snapshot, lies_beyond_link
+from mini_agent.history.plan import Plan
+from mini_agent.history.states import lies_beyond_link
 from mini_agent.workspace.disk import replacing, staged
+from mini_agent.workspace.walk import remove_tree
 
 
-def restore(changes: list[Change], now: Snapshot, root: str, blobs: Blobs) -> list[str]:
-    """`now` has the changed paths and their parents. Returns new folders that are not empty."""
+def restore(plan: Plan, root: str, shelf: str, blobs: Blobs) -> list[str]:
+    """Returns the folders that were to go, but hold something else."""
     # A folder that did not change is still opened up, and closed again, if it is read-only.
     wanted: dict[str, Entry | None] = {
         path: entry
-        for path, entry in now.items()
-        if is_folder(entry) and not entry.mode & stat.S_IWUSR
+        for path, entry in plan.now.items()
+        if entry and is_folder(entry) and not entry.mode & stat.S_IWUSR
     }
-    wanted |= {change.path: change.before for change in changes}
-    pending = [(_Place(root, p), wanted[p], now.get(p)) for p in sorted(wanted)]
+    wanted |= {step.path: step.wanted for step in plan.steps}
+    pending = [(_Place(root, path), wanted[path], plan.now[path]) for path in sorted(wanted)]
     kept_folders = set()
+
     for place, _, current in pending:
         if current and is_folder(current):
             _set_folder_mode(place, current.mode | stat.S_IRWXU)
-    for place, before, current in reversed(pending):
-        if is_folder(current) and not is_folder(before):
+
+    for transfer in plan.transfers:
+        halfway = os.path.join(root, transfer.halfway)
+        slot = f"{shelf}/{transfer.slot}"
+        if not os.path.lexists(halfway):
+            _move(os.fspath(_Place(root, transfer.source)) if transfer.source else slot, halfway)
+        if transfer.target is None and transfer.entry.kind == "unkept":
+            os.unlink(halfway)
+        elif transfer.target is None:
+            os.makedirs(shelf, mode=0o700, exist_ok=True)
+            _move(halfway, slot)
+
+    for place, entry, current in reversed(pending):
+        if is_folder(current) and not is_folder(entry):
             if not _remove_folder(os.fspath(place)):
                 kept_folders.add(place.path)
-        elif current and not is_folder(current) and (before is None or is_folder(before)):
+        elif current and not is_folder(current) and (entry is None or is_folder(entry)):
             os.unlink(place)
-    for place, before, current in pending:
-        if before and before != current:
-            _create(os.fspath(place), before, blobs)
-    for place, before, current in reversed(pending):
-        final = current if place.path in kept_folders else before
+
+    for place, entry, current in pending:
+        if entry and entry != current:
+            _create(os.fspath(place), entry, blobs)
+
+    for transfer in plan.transfers:
+        if transfer.target:
+            target = os.fspath(_Place(root, transfer.target))
+            if os.path.lexists(target):
+                raise HistoryError(f"stopped half-way: {transfer.target} is in the way")
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            _move(os.path.join(root, transfer.halfway), target)
+
+    for place, entry, current in reversed(pending):
+        final = current if place.path in kept_folders else entry
         if final and is_folder(final):
             _set_folder_mode(place, final.mode)
     return sorted(kept_folders)
@@ -56,7 +90,7 @@ class _Place:
 
     def __fspath__(self) -> str:
         if lies_beyond_link(self.root, self.path):
-            raise HistoryError(f"undo stopped: {self.path} now lies beyond a link")
+            raise HistoryError(f"stopped half-way: {self.path} now lies beyond a link")
         return os.path.join(self.root, self.path)
 
 
@@ -82,7 +116,53 @@ def _create(full: str, entry: Entry, blobs: Blobs) -> None:
         with staged(full) as staging:
             os.symlink(entry.content, staging)
     elif entry.kind == "file":
-        mode = entry.mode
-        mode &= ~(stat.S_ISUID | stat.S_ISGID)  # guard: forged-session
-        with blobs.open(entry.content) as source, replacing(full, mode) as file:
-            shutil.copyfileobj(source, file)
+        mode = _without_special_rights(entry.mode)  # guard: forged-session
+        with replacing(full, mode) as file:
+            file.writelines(blobs.blocks(entry.content))
+
+
+def _without_special_rights(mode: int) -> int:
+    return mode & ~(stat.S_ISUID | stat.S_ISGID)
+
+
+def _move(source: str, target: str) -> None:
+    """`target` appears whole or not at all. If it is there already, only `source` is left to go."""
+    if not os.path.lexists(target):
+        mode = os.lstat(source).st_mode
+        # Moving a folder rewrites its `..`, and a move to another disk has to read.
+        needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
+        is_closed = mode & needed != needed
+        if is_closed:
+            os.chmod(source, mode | needed)
+        try:
+            os.rename(source, target)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            _copy_to_another_disk(source, target)
+        if is_closed:
+            os.chmod(target, stat.S_IMODE(mode))
+    remove_tree(source)
+
+
+def _copy_to_another_disk(source: str, target: str) -> None:
+    staging = f"{target}.tmp"
+    remove_tree(staging)
+    try:
+        if stat.S_ISDIR(os.lstat(source).st_mode):
+            shutil.copytree(source, staging, symlinks=True, copy_function=_copy_file)
+        else:
+            _copy_file(source, staging)
+        os.rename(staging, target)
+    except BaseException:
+        remove_tree(staging)
+        raise
+
+
+def _copy_file(source: str, target: str) -> None:
+    mode = os.lstat(source).st_mode
+    if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+        shutil.copy2(source, target, follow_symlinks=False)
+    else:
+        os.mknod(target, mode)
+        shutil.copystat(source, target)

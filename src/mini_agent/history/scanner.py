@@ -1,151 +1,257 @@
-"""Reading the workspace's state, and keeping the contents of each file that is read.
+"""Comparing the workspace with its mirror.
 
-A file is hashed again only if its timestamps have moved, or are too fresh to be trusted.
+The index says which paths may have changed. For each, the scanner works out the row that the
+mirror should have now. A file is read only if its stamp has moved, or could not be trusted.
+
+A folder is either *open*, and then each path in it has a row, or *uncopied*, and then its one row
+stands for all that it holds. A look *afresh*, at the start of a run, decides which is which. After
+that a folder stays what it was. So a command cannot hide its work in `src` by dropping a
+`CACHEDIR.TAG` there, and `node_modules` is still recognised under another name.
 """
 
-import math
 import os
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from mini_agent.cancellation import Pacer
-from mini_agent.entries import Entry
-from mini_agent.errors import HistoryError, ToolError
-from mini_agent.history.blobs import Blobs
-from mini_agent.workspace.boundary import Boundary
-from mini_agent.workspace.disk import open_regular, parents
-from mini_agent.workspace.fingerprint import is_settled, stamp_of
+from mini_agent.entries import WHY_UNCOPIED, Entry, UncopiedKind
+from mini_agent.errors import TreeTooLargeError
+from mini_agent.history import limits
+from mini_agent.history.mirror import NOT_IN_PACK, Mirror, Row
+from mini_agent.history.states import only_digest, read_entry, uncopied
+from mini_agent.workspace.boundary import Boundary, is_git_name
+from mini_agent.workspace.fingerprint import Status, is_settled, status_in, version_of
+from mini_agent.workspace.git import Repository
 from mini_agent.workspace.ignore import IgnoreRules
-from mini_agent.workspace.walk import walk
+from mini_agent.workspace.index import Index
 
-MAX_FILE_BYTES = 32 * 1024 * 1024
-MAX_TREE_BYTES = 4 * 1024 * 1024 * 1024
-MAX_ENTRIES = 200_000
-
-Snapshot = dict[str, Entry]
-Rules = dict[str, str]
+Rows = dict[str, Row | None]
+# Where a path lies, if that is not in an uncopied folder. Neither can be a folder's name.
+_IN_THE_OPEN = ""
+_AMONG_OUR_OWN = "/"
 
 
-class UntrackableError(HistoryError):
-    pass
+@dataclass
+class _Look:
+    """`vanished` has the uncopied entries that may have moved, by inode."""
+
+    is_afresh: bool
+    vanished: dict[int, Entry]
+    too_heavy: set[str]
+    rows: Rows = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)
+    holders: dict[str, str] = field(default_factory=dict)
 
 
 class Scanner:
-    def __init__(self, boundary: Boundary, blobs: Blobs) -> None:
+    def __init__(
+        self, boundary: Boundary, index: Index, mirror: Mirror, own: Iterable[str]
+    ) -> None:
+        """`own` are the absolute paths of our own files and folders, which are never looked at."""
         self._boundary = boundary
-        self._blobs = blobs
-        self.root = boundary.root
-        self._prefix = boundary.root.rstrip("/") + "/"
-        self._known: dict[str, tuple[bytes, Entry]] = {}
+        self._index = index
+        self._mirror = mirror
+        self._prefix = os.path.join(boundary.root, "")
+        self._own = {boundary.relative(path) for path in own if boundary.holds(path)}
+        self._changed = index.follow()
+        self._rules = IgnoreRules(boundary)
         self._pacer = Pacer()
-        self.unkept: dict[int, str] = {}
-        """By inode, the paths that were seen but not kept since the last `tree` began."""
+        self._is_in_step = False
+        self._linked: set[str] = set()
+        self.uncopied: dict[str, Entry] = {}
+        """The mirror's uncopied entries, but for the installed folders, of which there are many."""
 
-    async def tree(self, rules: Rules, also: Iterable[str] = ()) -> Snapshot:
-        """All that `rules` do not ignore, and the paths in `also` even if they do."""
-        snapshot: Snapshot = {}
-        unknown: list[str] = []
-        others, size = set(also), 0
-        self.unkept = {}
-        ignored = IgnoreRules(self._boundary, texts=rules)
-        skipped: set[str] = set()
-        unreadable: list[str] = []
-        for path, found in walk(
-            self.root,
-            enter=lambda folder: folder not in skipped,
-            on_error=lambda folder, error: unreadable.append(folder),
-        ):
-            is_ignored = ignored.ignores(path, is_folder=found.is_dir(follow_symlinks=False))
-            if is_ignored or self._boundary.is_hidden(found.path):
-                skipped.add(path)
-                self.unkept[found.inode()] = path
-                if not is_ignored and not found.is_dir():
-                    others.add(path)
+    def load(self) -> bool:
+        """Catch up with the mirror on disk. Returns whether another process had changed it."""
+        has_changed = self._mirror.load()
+        if has_changed:
+            self._is_in_step = False
+        return has_changed
+
+    async def differences(self, *, afresh: bool = False, copy: bool = False) -> Rows:
+        """The rows that are out of date, as they should be. Follow this with `commit`.
+
+        With `copy`, new contents go to the mirror's pack. Without it, they are only hashed.
+        """
+        await self._index.refresh(also=self._linked)  # guard: missed-change
+        is_whole = afresh or not self._is_in_step
+        self._is_in_step = False
+        paths = sorted(self._index.stamps.keys() | self._mirror.rows if is_whole else self._changed)
+        self._changed.clear()
+        if is_whole:
+            self.uncopied = {}
+            self._note_uncopied(self._mirror.rows)
+        if afresh:
+            self._rules = IgnoreRules(self._boundary)
+        look = await self._sort_out(paths, afresh, too_heavy=set())
+        if afresh and (too_heavy := self._too_heavy(look.files)):  # guard: unkept-file
+            look = await self._sort_out(paths, afresh, too_heavy)
+        await self._read_files(look, copy)
+        known = self._mirror.rows
+        return {path: row for path, row in look.rows.items() if row != known.get(path)}
+
+    def commit(self, rows: Rows) -> None:
+        self._mirror.update(rows)
+        self._note_uncopied(rows)
+        self._is_in_step = True
+
+    def _note_uncopied(self, rows: Mapping[str, Row | None]) -> None:
+        for path, row in rows.items():
+            if row and row.kind in WHY_UNCOPIED and row.kind != "installed":
+                self.uncopied[path] = row.entry
+            elif self.uncopied:
+                self.uncopied.pop(path, None)
+
+    async def _sort_out(self, paths: list[str], afresh: bool, too_heavy: set[str]) -> _Look:
+        """Settle every path but the files that may have to be read. Parents come first."""
+        known, stamps = self._mirror.rows, self._index.stamps
+        entries = (known[p].entry for p in paths if p in known and known[p].kind in WHY_UNCOPIED)
+        look = _Look(afresh, {} if afresh else {e.inode: e for e in entries}, too_heavy)
+        touched_holders = set()
+        for count, path in enumerate(paths):
+            if count % 256 == 0:
                 await self._pacer.breathe()
-                continue
-            try:
-                status = found.stat(follow_symlinks=False)
-            except OSError:
-                unknown.append(path)
-                continue
-            known = self._known.get(path)
-            if known and known[0] == stamp_of(status):
-                snapshot[path] = known[1]
-                continue
-            unknown.append(path)
-            size += status.st_size if status.st_size <= MAX_FILE_BYTES else 0
-            count = len(unknown) + len(snapshot)
-            if count > MAX_ENTRIES or size > MAX_TREE_BYTES:  # guard: uncovered-change
-                raise UntrackableError(
-                    f"the workspace holds more than {MAX_ENTRIES:,} paths or "
-                    f"{MAX_TREE_BYTES >> 30} GiB that .gitignore does not exclude, so shell "
-                    "changes were not tracked"
-                )
-            await self._pacer.breathe()
-        for path in unknown:
-            await self._pacer.breathe()
-            if entry := self._entry(path, MAX_FILE_BYTES):
-                snapshot[path] = entry
-        snapshot |= await self.paths(others - snapshot.keys(), MAX_FILE_BYTES)
-        for path in unreadable:
-            if not path:
-                raise UntrackableError(
-                    "the workspace cannot be listed, so changes were not tracked"
-                )
-            snapshot[path] = Entry("uncovered", 0, "an unreadable folder")
-        return snapshot
+            holder = self._holder(path.rpartition("/")[0], look)
+            if holder != _IN_THE_OPEN or path not in stamps or path in self._own:
+                touched_holders.add(holder)
+                self._linked.discard(path)
+                if path in known:
+                    look.rows[path] = None
+            elif stat.S_ISDIR(status_in(stamps[path]).mode):
+                look.rows[path] = self._folder_row(path, look)
+            else:
+                look.files.append(path)
+        for holder in touched_holders - {_IN_THE_OPEN, _AMONG_OUR_OWN} - look.rows.keys():
+            look.rows[holder] = self._folder_row(holder, look) if holder in stamps else None
+        return look
 
-    async def paths(self, paths: Iterable[str], max_bytes: float = math.inf) -> Snapshot:
-        snapshot: Snapshot = {}
-        for path in paths:
-            await self._pacer.breathe()
-            if entry := self.path(path, max_bytes):
-                snapshot[path] = entry
-        return snapshot
+    def _holder(self, folder: str, look: _Look) -> str:
+        """The outermost uncopied folder that is `folder` or holds it."""
+        unknown = []
+        while folder and folder not in look.holders:
+            unknown.append(folder)
+            folder = folder.rpartition("/")[0]
+        holder = look.holders.get(folder, _IN_THE_OPEN)
+        for below in reversed(unknown):
+            if holder == _IN_THE_OPEN:
+                row = look.rows[below] if below in look.rows else self._mirror.rows.get(below)
+                if below in self._own:
+                    holder = _AMONG_OUR_OWN
+                elif row and row.kind in WHY_UNCOPIED:
+                    holder = below
+            look.holders[below] = holder
+        return holder
 
-    def path(self, path: str, max_bytes: float = math.inf) -> Entry | None:
-        """One path's state. Beyond a link there is nothing."""
-        if lies_beyond_link(self.root, path):  # guard: forged-session
+    def _folder_row(self, path: str, look: _Look) -> Row:
+        status = status_in(self._index.stamps[path])
+        kind = self._why_folder_is_uncopied(path, status, look)
+        if kind is None:
+            return Row("folder", stat.S_IMODE(status.mode), "")
+        if kind == "repository":
+            version = Repository(os.path.dirname(self._prefix + path)).state()
+        else:
+            version = self._index.version(path)
+        return Row.of(uncopied(kind, status, version))
+
+    def _why_folder_is_uncopied(
+        self, path: str, status: Status, look: _Look
+    ) -> UncopiedKind | None:
+        if is_git_name(path.rpartition("/")[2]):
+            return "repository"
+        old = None if look.is_afresh else self._mirror.rows.get(path)
+        if old and old.kind == "folder":  # guard: untracked-change
             return None
-        return self._entry(path, max_bytes)
+        if old and old.kind in WHY_UNCOPIED and old.entry.inode == status.inode:
+            return _kind_of(old.entry)
+        moved = look.vanished.get(status.inode)
+        if moved and moved.version == self._index.version(path):
+            return _kind_of(moved)
+        if self._boundary.is_hidden(self._prefix + path):  # guard: hidden-file
+            return "hidden"
+        if path in self._index.unreadable:
+            return "unreadable"
+        if path in look.too_heavy:
+            return "large"
+        is_installed = limits.looks_installed(path, self._index.stamps.__contains__)
+        if is_installed and not self._rules.tracks(path) and not self._has_taken_in(path, look):
+            return "installed"
+        return None
 
-    def _entry(self, path: str, max_bytes: float) -> Entry | None:
-        full, now = self._prefix + path, time.time_ns()
-        if full in self._boundary.records:
-            return None
-        try:
-            status = os.lstat(full)
-            stamp, entry = self._known.get(path, (None, None))
-            if entry is None or stamp != stamp_of(status):
-                entry = self._read(full, status, max_bytes)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except (OSError, ToolError):
-            return Entry("uncovered", 0, "unreadable")
-        if entry.kind == "uncovered":
-            self.unkept[status.st_ino] = path
-        elif is_settled(status.st_ctime_ns, now):
-            self._known[path] = (stamp_of(status), entry)
-        return entry
+    def _has_taken_in(self, folder: str, look: _Look) -> bool:
+        """Whether something that has no copy, such as a `.env`, has been moved into `folder`."""
+        missing = {
+            entry.inode
+            for path, entry in self.uncopied.items()
+            if not look.is_afresh and path not in self._index.stamps
+        }
+        if not missing:
+            return False
+        inside = (s for path, s in self._index.stamps.items() if path.startswith(f"{folder}/"))
+        return any(status_in(stamp).inode in missing for stamp in inside)
 
-    def _read(self, full: str, status: os.stat_result, max_bytes: float) -> Entry:
-        mode, version = stat.S_IMODE(status.st_mode), f"{status.st_size} {status.st_mtime_ns}"
-        if self._boundary.is_hidden(full):  # guard: hidden-file
-            return Entry("uncovered", mode, f"hidden; {version}")
-        if stat.S_ISDIR(status.st_mode):
-            return Entry("folder", mode)
-        if stat.S_ISLNK(status.st_mode):
-            return Entry("link", 0, os.readlink(full))
-        if not stat.S_ISREG(status.st_mode):
-            return Entry("uncovered", mode, "a pipe, socket or device")
-        if status.st_size > max_bytes:  # guard: uncovered-change
-            return Entry("uncovered", mode, f"larger than {MAX_FILE_BYTES >> 20} MiB; {version}")
-        if not os.access(full, os.R_OK):
-            return Entry("uncovered", mode, f"unreadable; {version}")
-        with open_regular(full) as file:
-            return Entry("file", mode, self._blobs.put(file))
+    def _too_heavy(self, files: list[str]) -> set[str]:
+        sizes = {path: status_in(self._index.stamps[path]).size for path in files}
+        huge = [path for path, size in sizes.items() if size > limits.MAX_FILE_BYTES]
+        chosen = limits.heaviest(sizes | dict.fromkeys(huge, 0))
+        if len(chosen) > limits.MAX_READ_ONLY_PATHS:  # guard: endless-tree
+            raise TreeTooLargeError(f"{self._boundary.root} holds too much to keep a copy of")
+        return chosen
+
+    async def _read_files(self, look: _Look, copy: bool) -> None:
+        known = self._mirror.rows
+        room = limits.MAX_TREE_BYTES
+        for path in look.files:
+            stamp = self._index.stamps[path]
+            status = status_in(stamp)
+            old = known.get(path)
+            kind = self._why_file_is_uncopied(path, status, old, look)
+            if status.links > 1:
+                self._linked.add(path)
+            if kind is None and old and old.stamp == stamp.hex():
+                continue
+            if kind is None and room < status.size <= limits.MAX_FILE_BYTES:
+                kind = "large"
+            if kind is not None:
+                look.rows[path] = Row.of(uncopied(kind, status))
+                continue
+            look.rows[path] = row = await self._file_row(path, stamp, status, old, copy)
+            room -= status.size if row and row.kind == "file" else 0
+
+    def _why_file_is_uncopied(
+        self, path: str, status: Status, old: Row | None, look: _Look
+    ) -> UncopiedKind | None:
+        """`read_entry` finds the other reasons, which depend on the file and not on its place."""
+        moved = look.vanished.get(status.inode)
+        if moved and moved.version == version_of(status):
+            return _kind_of(moved)
+        if is_git_name(path.rpartition("/")[2]):
+            return "repository"
+        if old and not look.is_afresh:
+            return "hidden" if old.kind == "hidden" else None
+        if self._boundary.is_hidden(self._prefix + path):  # guard: hidden-file
+            return "hidden"
+        return "large" if path in look.too_heavy else None
+
+    async def _file_row(
+        self, path: str, stamp: bytes, status: Status, old: Row | None, copy: bool
+    ) -> Row | None:
+        full = self._prefix + path
+        trusted = stamp.hex() if is_settled(status.ctime_ns, time.time_ns()) else ""
+        # A file that was only touched needs no second copy, so a known one is hashed first.
+        if not copy or (old and old.kind == "file"):
+            entry = await read_entry(full, status, only_digest)
+            if entry and old and (entry.kind, entry.content) == (old.kind, old.content):
+                return old._replace(mode=entry.mode, stamp=trusted if old.kind == "file" else "")
+        if copy:
+            entry = await read_entry(full, status, self._mirror.copy)
+        if entry is None or entry.kind != "file":
+            return Row.of(entry) if entry else None
+        offset, size = self._mirror.last_copy if copy else (NOT_IN_PACK, status.size)
+        return Row("file", entry.mode, entry.content, trusted, offset, size)
 
 
-def lies_beyond_link(root: str, path: str) -> bool:
-    return any(os.path.islink(f"{root}/{parent}") for parent in parents(path))
+def _kind_of(entry: Entry) -> UncopiedKind:
+    assert entry.kind not in ("file", "link", "folder", "uncovered")
+    return entry.kind

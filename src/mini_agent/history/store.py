@@ -7,44 +7,24 @@ import fcntl
 import hashlib
 import os
 import re
-import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from mini_agent.errors import HistoryError, SessionError, ToolError
+from mini_agent.errors import HistoryError, SessionError
 from mini_agent.folders import state_folder
 from mini_agent.history.blobs import Blobs
-from mini_agent.notes import RunEnded, RunStarted, UndoEnded
-from mini_agent.session import try_lock
-from mini_agent.session_format import Record, decode_record, parse_object
-from mini_agent.types import UserMessage
-from mini_agent.workspace.disk import open_regular
-from mini_agent.workspace.walk import walk
+from mini_agent.workspace.walk import remove_tree, walk
 
+if TYPE_CHECKING:
+    from mini_agent.history.pruning import Pruned
+
+MAX_COPIES_BYTES = 4 * 1024 * 1024 * 1024
+PENDING = "call"
+"""In a workspace's copy, the file that stands for a call in progress, or for a killed one."""
 _HEADER_BYTES = 100
-_PEEK_BYTES = 256 * 1024
-_DIGEST = re.compile(rb'"([0-9a-f]{64})"')
-_BASELINE = re.compile(rb'"baseline": ?"([0-9a-f]{64})"')
-
-
-@dataclass(frozen=True)
-class SessionSummary:
-    path: Path
-    modified: float
-    task: str
-    outcome: str
-
-
-@dataclass(frozen=True)
-class Pruned:
-    """`swept` is false if a run in progress kept the contents from being cleared."""
-
-    sessions: int
-    freed_bytes: int
-    swept: bool
 
 
 class Store:
@@ -100,99 +80,81 @@ class Store:
             raise SessionError(f"there is no session at {path}")
         return path
 
+    def new_attempt(self, workspace: str, session: Path | None) -> Path:
+        name = f"{_attempt_prefix(session)}-{os.urandom(8).hex()}.jsonl"
+        return self.private_folder("attempts", _key(workspace)) / name
+
+    def attempts(self, workspace: str, session: Path | None) -> list[Path]:
+        """The runs that never reached a session: those meant for `session`, or else all."""
+        pattern = f"{_attempt_prefix(session)}-*.jsonl" if session else "*.jsonl"
+        return list((self.folder / "attempts" / _key(workspace)).glob(pattern))
+
+    def has_sessions(self, workspace: str) -> bool:
+        return (self.folder / "sessions" / _key(workspace)).is_dir()
+
+    def copy_folder(self, workspace: str) -> Path:
+        return self.folder / "copies" / _key(workspace)
+
+    @contextmanager
+    def using_copy(self, folder: Path) -> Iterator[None]:
+        """Keep `trim_copies` away from a workspace's copy, and create its folder if need be."""
+        if not folder.is_dir():
+            self.private_folder("copies", folder.name)
+        with _locked(folder, fcntl.LOCK_SH):
+            yield
+
+    def trim_copies(self, sparing: Path) -> None:
+        """Other workspaces' copies are a cache. Past its limit, the least recently used go."""
+        room = MAX_COPIES_BYTES
+        others = [folder for folder in sparing.parent.iterdir() if folder != sparing]
+        for folder in sorted(others, key=os.path.getmtime, reverse=True):
+            room -= _size_of(str(folder))
+            if room >= 0:
+                continue
+            with suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                if not (folder / PENDING).exists():  # guard: endless-cache
+                    used = folder.stat().st_mtime
+                    for path in folder.iterdir():
+                        remove_tree(str(path))
+                    os.utime(folder, (used, used))
+
     def size(self) -> int:
-        size = 0
-        for _, entry in walk(str(self.folder)):
-            if entry.is_file(follow_symlinks=False):
-                with suppress(OSError):
-                    size += entry.stat().st_size
-        return size
+        return _size_of(str(self.folder))
 
     @contextmanager
     def locked(self, operation: int = fcntl.LOCK_SH) -> Iterator[None]:
         """Runs share this lock. They keep contents before any session names them."""
-        descriptor = os.open(self.private_folder("blobs"), os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, operation)
+        with _locked(self.private_folder("blobs"), operation):
             yield
-        finally:
-            os.close(descriptor)
 
-    def prune(self, days: float) -> Pruned:
-        """Remove every workspace's sessions that are older, and the contents that only they name.
+    def prune(self, days: float) -> "Pruned":
+        """Remove every workspace's older sessions, and the contents that only they name."""
+        from mini_agent.history.pruning import prune
 
-        A session kept elsewhere is the user's: it stays, and so do its contents.
-        """
-        size, removed, cutoff = self.size(), 0, time.time() - days * 86_400
-        for path in self.folder.glob("sessions/*/*.jsonl"):
-            if not path.is_file():
-                path.unlink(missing_ok=True)
-            elif not path.is_symlink() and path.stat().st_mtime < cutoff:
-                with path.open("rb") as file:
-                    if not try_lock(file.fileno()):  # guard: prune-in-use
-                        continue
-                    path.unlink()
-                removed += 1
-        for shelf in self.folder.glob("removed/*"):
-            if shelf.stat().st_mtime < cutoff:
-                shutil.rmtree(shelf, ignore_errors=True)
-        swept = True
-        try:
-            with self.locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
-                self._sweep()
-        except BlockingIOError:  # guard: prune-in-use
-            swept = False
-        return Pruned(removed, max(size - self.size(), 0), swept)
-
-    def _sweep(self) -> None:
-        """Digests are found by their shape, so a damaged or newer session keeps its contents."""
-        named: set[bytes] = set()
-        baselines: set[bytes] = set()
-        for path in self.folder.glob("sessions/*/*.jsonl"):
-            with path.open("rb") as file:
-                for line in file:
-                    named.update(_DIGEST.findall(line))
-                    baselines.update(_BASELINE.findall(line))
-        for digest in baselines:
-            with suppress(HistoryError):
-                named.update(_DIGEST.findall(self.blobs.read(digest.decode())))
-        for path in [*self.blobs, *self.folder.glob("alive/*")]:
-            if os.fsencode(path.name) in named:  # guard: prune-in-use
-                continue
-            path.unlink()
+        return prune(self, days)
 
 
-def summarize(path: Path) -> SessionSummary:
-    """Read only the two ends of a session, however long it is."""
+@contextmanager
+def _locked(folder: str | Path, operation: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        with open_regular(str(path)) as file:
-            status = os.fstat(file.fileno())
-            head = file.read(_PEEK_BYTES)
-            file.seek(max(status.st_size - _PEEK_BYTES, 0))
-            tail = file.read(_PEEK_BYTES)
-    except (OSError, ToolError):
-        return SessionSummary(path, 0, "", "unreadable")
-    task = ""
-    match _first_record(head.splitlines(), rb'"run_start"|"role": ?"user"'):
-        case RunStarted(task=task) | UserMessage(content=task):
-            pass
-    match _first_record(reversed(tail.splitlines()), rb'"(run_start|run_end|undo_end)"'):
-        case RunEnded(stop_reason=outcome):
-            pass
-        case UndoEnded():
-            outcome = "undone"
-        case _:
-            outcome = "unfinished"
-    return SessionSummary(path, status.st_mtime, task, outcome)
+        fcntl.flock(descriptor, operation)
+        yield
+    finally:
+        os.close(descriptor)
 
 
-def _first_record(lines: Iterable[bytes], mark: bytes) -> Record | None:
-    """Only lines that open with `mark` are parsed. One that was cut at either end is passed by."""
-    for line in lines:
-        if re.search(mark, line[:100]):
-            with suppress(ValueError):
-                return decode_record(parse_object(line))
-    return None
+def _size_of(folder: str) -> int:
+    size = 0
+    for _, entry in walk(folder):
+        if entry.is_file(follow_symlinks=False):
+            with suppress(OSError):
+                size += entry.stat().st_size
+    return size
+
+
+def _attempt_prefix(session: Path | None) -> str:
+    return _key(os.path.realpath(session)) if session else "run"
 
 
 def _key(path: str) -> str:

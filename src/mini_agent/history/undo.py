@@ -1,161 +1,187 @@
-"""Taking back a run. Everything is checked before anything is changed."""
+"""Taking back a run, and taking back that undo. All is checked before anything is changed."""
 
-import io
 import os
-import shutil
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import datetime
+from dataclasses import dataclass
 
-from mini_agent.entries import Change, is_folder
+from mini_agent.entries import Move, is_folder
 from mini_agent.errors import HistoryError, ToolError
-from mini_agent.history.changes import RecordedRun, net_changes, read_runs, split_covered
-from mini_agent.history.diff import diff_changes
-from mini_agent.history.recovery import recover
+from mini_agent.history.changes import Net, RecordedRun, Summary, net_changes, read_runs
+from mini_agent.history.plan import Plan, check_against_disk, moves_to_undo, plan_undo
 from mini_agent.history.restore import restore
-from mini_agent.history.scanner import Snapshot
+from mini_agent.history.timeline import next_to_redo, next_to_undo
 from mini_agent.history.tracker import ChangeTracker
-from mini_agent.notes import UndoEnded, UndoStarted
+from mini_agent.notes import RedoEnded, RedoStarted, UndoEnded, UndoStarted
 from mini_agent.session import close_calls
 from mini_agent.types import UserMessage
-from mini_agent.workspace.boundary import within
-from mini_agent.workspace.disk import parents
-from mini_agent.workspace.walk import walk
+from mini_agent.workspace.boundary import is_git_name, within
 
 _MAX_NAMED = 50
-_CLOCK_TICK_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
-class Undone:
-    """`patch` is a file that `git apply` takes to bring back what was removed.
+class Restored:
+    """What an undo or a redo did to a run. `paths` are the files of its patch, `ignored` the rest.
 
-    `caches` says where whole folders were moved to. `not_covered` could not be restored, and
-    `left_alone` is probably someone else's.
+    `not_covered` could not be restored, and nor could the `installed` folders, which are not
+    copied. `left_alone` is probably someone else's.
     """
 
     run: int
+    task: str
     paths: list[str]
-    patch: str | None
-    caches: dict[str, str]
+    ignored: list[str]
     not_covered: list[str]
+    installed: list[str]
     left_alone: list[str]
 
 
-async def undo_last_run(tracker: ChangeTracker) -> Undone:
+async def undo_last_run(tracker: ChangeTracker) -> Restored:
     """Undo the newest run of the tracker's session that has not been undone yet."""
-    session, root, blobs = tracker.session, tracker.boundary.root, tracker.store.blobs
     tracker.end_open_run()
-    run = _last_run(tracker)
-    if run.workspace != root and os.path.isdir(run.workspace):  # guard: wrong-workspace
-        raise HistoryError(f"run {run.number} worked in {run.workspace}; undo it there")
-    await recover(session, tracker.scanner, tracker.store)  # guard: killed-mid-change
-    run = _last_run(tracker)  # again, with what recovery has added
+    _check_workspace(next_to_undo(read_runs(tracker.session.notes)), tracker)
+    await tracker.recover()  # guard: killed-mid-change
+    run = next_to_undo(read_runs(tracker.session.notes))
+    net = net_changes(run.changes)
+    async with tracker.turn():
+        unfinished = run.undo if isinstance(run.last_step, UndoStarted) else None
+        if unfinished and unfinished.shelf:
+            moves, left, shelf = unfinished.moves, unfinished.left, unfinished.shelf
+        else:
+            moves, left, shelf = _moves(run, net, tracker), [], os.urandom(32).hex()
+        plan = plan_undo(run, net, moves, left)
+        await _check(plan, run, shelf, tracker, "undone", is_resumed=unfinished is not None)
+        tracker.journal.note(UndoStarted(run.number, shelf, moves, sorted(plan.left)))
+        left_alone = _carry_out(plan, shelf, tracker)
+    summary = run.summary()
+    _tell_model(tracker, f"undid run {run.number}", "back as they were before it", summary)
+    tracker.journal.note(UndoEnded(run.number))
+    left_alone += (
+        f"{path} (it changed after the agent was killed)" for path in run.changed_after_kill
+    )
+    return _restored(run, summary, summary.not_covered, summary.installed, left_alone)
 
-    net, not_covered = split_covered(net_changes(run.changes))
-    _check_boundary(tracker, list(net))  # guard: forged-session
-    now = await tracker.scanner.paths({p for path in net for p in (*parents(path), path)})
-    changes = [replace(steps[0], after=steps[-1].after) for steps in net.values()]
-    conflicts = [path for path, steps in net.items() if len(steps) > 1]
-    conflicts += _conflicts(changes, now, root, is_resumed=bool(run.undo))
-    if conflicts:  # guard: undo-conflict
+
+async def redo_last_undo(tracker: ChangeTracker) -> Restored:
+    """Take back the session's newest undo."""
+    tracker.end_open_run()
+    run = next_to_redo(read_runs(tracker.session.notes))
+    _check_workspace(run, tracker)
+    await tracker.recover()
+    undo = run.undo or UndoStarted(run.number)
+    shelf = undo.shelf or "none"
+    plan = plan_undo(run, net_changes(run.changes), undo.moves, undo.left).reversed()
+    is_resumed = isinstance(run.last_step, RedoStarted)
+    async with tracker.turn():
+        folder = _shelf_folder(shelf, tracker)
+        gone = {
+            transfer.target
+            for transfer in plan.transfers
+            if transfer.source is None and not os.path.lexists(f"{folder}/{transfer.slot}")
+        }
+        await _check(plan, run, shelf, tracker, "redone", is_resumed=is_resumed)
+        lost = sorted(plan.left & gone)
+        plan.left.difference_update(lost)
+        tracker.journal.note(RedoStarted(run.number))
+        left_alone = _carry_out(plan, shelf, tracker)
+    summary = run.summary()
+    _tell_model(tracker, f"redid run {run.number}", "again as that run left them", summary)
+    tracker.journal.note(RedoEnded(run.number))
+    not_covered = [f"{path} (the undo could not keep it, or it was pruned)" for path in lost]
+    return _restored(run, summary, not_covered, [], left_alone)
+
+
+def _moves(run: RecordedRun, net: Net, tracker: ChangeTracker) -> list[Move]:
+    moves = moves_to_undo(run)
+    if run.is_format_1:
+        from mini_agent.history.format_1 import caches_made
+
+        new = [p for p, steps in net.items() if not steps[0].before and is_folder(steps[-1].after)]
+        moves += caches_made(run, new, tracker.boundary.root)
+    return moves
+
+
+def _check_workspace(run: RecordedRun, tracker: ChangeTracker) -> None:
+    is_elsewhere = run.workspace != tracker.boundary.root
+    if is_elsewhere and os.path.isdir(run.workspace):  # guard: wrong-workspace
+        raise HistoryError(f"run {run.number} worked in {run.workspace}; go there first")
+
+
+async def _check(
+    plan: Plan, run: RecordedRun, shelf: str, tracker: ChangeTracker, done: str, *, is_resumed: bool
+) -> None:
+    try:
+        if run.number not in tracker.own_runs:  # guard: forged-session
+            _check_boundary(plan, tracker)
+    except ToolError as error:
+        raise HistoryError(f"nothing was {done}. {error}") from None
+    folder = _shelf_folder(shelf, tracker)
+    await check_against_disk(plan, tracker.boundary.root, folder, is_resumed=is_resumed)
+    if plan.conflicts:  # guard: undo-conflict
         raise HistoryError(
-            "nothing was undone, because these have changed since the run wrote them: "
-            + _some(sorted(set(conflicts)))
+            f"nothing was {done}, because these have changed since: {_some(sorted(plan.conflicts))}"
         )
-    # Building the patch also proves that every kept content is whole.
-    diff = diff_changes(changes, blobs, prefix=tracker.boundary.prefix_in_repository)
-    patch = blobs.put(io.BytesIO(diff.patch)) if diff.patch else None
+    for step in plan.steps:
+        if step.wanted and step.wanted.kind == "file":  # guard: lost-contents
+            tracker.store.blobs.verify(step.wanted.content)
 
-    tracker.journal.note(UndoStarted(run.number, patch))
-    caches = _set_caches_aside(changes, now, run, tracker)
-    now = {
-        path: entry
-        for path, entry in now.items()
-        if caches.keys().isdisjoint([path, *parents(path)])
-    }
-    kept_folders = restore(changes, now, root, blobs)
-    paths = [change.path for change in changes if not change.is_folder_only]
-    close_calls(session, first_may_have_run=True)
+
+def _check_boundary(plan: Plan, tracker: ChangeTracker) -> None:
+    """A session grants nothing: it may lead us to write only what a tool could write today.
+
+    Removing or moving a thing writes nothing, and a redo reverses it. So that is allowed for a
+    protected or hidden path too, but never inside a `.git`, or for a file of our own.
+    """
+    boundary = tracker.boundary
+    for step in plan.steps:
+        if step.wanted is not None:
+            boundary.check(os.path.join(boundary.root, step.path), step.path, write=True)
+    ends = [path for t in plan.transfers for path in (t.source, t.target) if path]
+    for path in [*ends, *(step.path for step in plan.steps)]:
+        full = os.path.join(boundary.root, path)
+        is_ours = any(within(full, own) for own in (*boundary.own_folders, *boundary.records))
+        if boundary.read_only or is_ours or any(map(is_git_name, path.split("/")[:-1])):
+            raise ToolError(f"{path} cannot be changed under these options.")
+
+
+def _carry_out(plan: Plan, shelf: str, tracker: ChangeTracker) -> list[str]:
+    """Returns a line for each thing that was left alone."""
+    if plan.transfers:
+        tracker.store.private_folder("removed")
+    try:
+        kept = restore(
+            plan, tracker.boundary.root, _shelf_folder(shelf, tracker), tracker.store.blobs
+        )
+    except OSError as error:
+        raise HistoryError(f"stopped half-way: {error}. Mend that, and run this again") from error
+    return [f"{path} (it has changed since)" for path in sorted(plan.left)] + [
+        f"{path}/ (it holds files that are not this run's)" for path in kept
+    ]
+
+
+def _shelf_folder(shelf: str, tracker: ChangeTracker) -> str:
+    return str(tracker.store.folder / "removed" / shelf)
+
+
+def _tell_model(tracker: ChangeTracker, action: str, state: str, summary: Summary) -> None:
+    close_calls(tracker.session, first_may_have_run=True)
+    names = _some(summary.patched + summary.ignored) or "none had changed"
     notice = (
-        f"[The user undid run {run.number} of this conversation. These files are back as they "
-        f"were before it: {_some(paths) or 'none had changed'}. Read files again before you edit.]"
+        f"[The user {action} of this conversation. These files are {state}: {names}. "
+        "Read files again before you edit.]"
     )
     tracker.journal.append(UserMessage(notice, from_host=True))  # guard: unnoticed-undo
-    tracker.journal.note(UndoEnded(run.number))
-    return Undone(
-        run.number,
-        paths,
-        patch and blobs.path(patch),
-        caches,
-        not_covered + run.gaps,
-        [f"{path}/ (it holds files that the run's record does not)" for path in kept_folders]
-        + [f"{path} (it appeared after the agent was killed)" for path in run.changed_after_kill],
+
+
+def _restored(
+    run: RecordedRun,
+    summary: Summary,
+    not_covered: list[str],
+    installed: list[str],
+    left: list[str],
+) -> Restored:
+    return Restored(
+        run.number, run.task, summary.patched, summary.ignored, not_covered, installed, left
     )
-
-
-def _last_run(tracker: ChangeTracker) -> RecordedRun:
-    runs = [run for run in read_runs(tracker.session.notes) if not run.is_undone]
-    if not runs:
-        raise HistoryError(
-            "nothing to undo: the session has no tracked run left. --sessions lists earlier "
-            "sessions, and --undo --session FILE undoes one"
-        )
-    return runs[-1]
-
-
-def _check_boundary(tracker: ChangeTracker, paths: list[str]) -> None:
-    """A session grants nothing: undo may write only what a tool could, under today's options."""
-    try:
-        for path in paths:
-            tracker.boundary.check(os.path.join(tracker.boundary.root, path), path, write=True)
-    except ToolError as error:
-        raise HistoryError(f"nothing was undone. {error}") from None
-
-
-def _conflicts(changes: list[Change], now: Snapshot, root: str, *, is_resumed: bool) -> list[str]:
-    wanted = {change.path: change.before for change in changes}
-    conflicts = []
-    for change in changes:
-        path, before, after = change.path, change.before, change.after
-        current = now.get(path)
-        # An interrupted undo leaves gaps where a kind changes, and folders opened for writing.
-        was_underway = is_resumed and (is_folder(before) or is_folder(after))
-        if current not in (before, after) and not (
-            was_underway and (not current or is_folder(current))
-        ):
-            conflicts.append(path)
-        if before is None:
-            continue
-        for parent in parents(path):
-            eventual = wanted.get(parent, now.get(parent))
-            if eventual and not is_folder(eventual):
-                conflicts.append(parent)
-        if is_folder(current) and not is_folder(before):
-            conflicts += [inside for inside, _ in walk(root, path) if inside not in wanted]
-    return conflicts
-
-
-def _set_caches_aside(
-    changes: list[Change], now: Snapshot, run: RecordedRun, tracker: ChangeTracker
-) -> dict[str, str]:
-    """A folder such as `.pytest_cache` ignores its own files, so only the folder is on record."""
-    boundary, moved = tracker.boundary, {}
-    for change in changes:
-        path, before = change.path, change.before
-        full = os.path.join(boundary.root, path)
-        is_cache = before is None and is_folder(now.get(path)) and _is_cache_of(full, run)
-        if is_cache and not any(within(p, full) for p in (*boundary.protected, *boundary.hidden)):
-            shelf = tracker.store.private_folder("removed", os.urandom(8).hex())
-            moved[path] = str(shutil.move(full, shelf))
-    return moved
-
-
-def _is_cache_of(folder: str, run: RecordedRun) -> bool:
-    with suppress(OSError, ValueError):
-        tagged = os.lstat(f"{folder}/CACHEDIR.TAG").st_ctime
-        return tagged > datetime.fromisoformat(run.started).timestamp() - _CLOCK_TICK_SECONDS
-    return False
 
 
 def _some(paths: list[str]) -> str:

@@ -49,7 +49,7 @@ def advice_on(outcome: Outcome, settings: Settings, *, is_replay: bool) -> list[
         "token_budget": "the token budget is spent; --token-budget raises it",
         "time_limit": "the time limit was reached; --time-limit raises it",
     }
-    advice = [f"not covered by --diff and --undo: {gap}" for gap in outcome.not_covered]
+    advice = []
     if outcome.stop_reason in limits:
         advice.append(limits[outcome.stop_reason])
     if outcome.check and outcome.check.timed_out:

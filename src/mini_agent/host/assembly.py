@@ -3,11 +3,14 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 
 from mini_agent.history.store import Store
 from mini_agent.history.tracker import ChangeTracker
+from mini_agent.host.custom_tools import WithRealPaths
 from mini_agent.host.settings import Settings
+from mini_agent.host.untracked import RunnerInTurn, ToolInTurn
 from mini_agent.journal import Journal
 from mini_agent.notes import KeyRedacted
 from mini_agent.prompt import SHELL_CONFINED, SHELL_OFF, system_prompt
@@ -19,30 +22,33 @@ from mini_agent.unattended.check import Check
 from mini_agent.workspace.boundary import Boundary
 
 
-def make_boundary(settings: Settings, session: Path | None) -> Boundary:
+def make_boundary(settings: Settings, session: Path | None, store: Store) -> Boundary:
     records = [session] if session else []  # guard: protected-file
     return Boundary(
         settings.root,
         protect=settings.protect,
         expose=settings.expose,
+        writable=settings.writable,
         records=records,
+        store=store.folder,
         read_only=settings.read_only,
     )
 
 
 class Assembly:
-    """Without a `path` the session stays in memory, and changes are not tracked.
+    """Opens the session at `path`, and holds it until `close`.
 
-    Making one touches nothing on disk. `open` does, and must be followed by `close`.
+    Without a `path` the session stays in memory, and changes are not tracked.
     """
 
-    def __init__(self, settings: Settings, path: Path | None, custom_tools: Sequence[Tool]) -> None:
-        self.path = path
+    def __init__(
+        self, settings: Settings, path: Path | None, store: Store, custom_tools: Sequence[Tool]
+    ) -> None:
         self.settings = settings
-        self._custom_tools = custom_tools
+        self.path = path
+        self.boundary = make_boundary(settings, path, store)
         # One redactor for all, so that the tools know of a key that the check or journal hid.
         self._redact = Redactor()
-        self.boundary = make_boundary(settings, path)
         self.runner = make_runner(
             self.boundary,
             self._redact,
@@ -51,42 +57,42 @@ class Assembly:
             network=settings.allow_network,
             env=settings.env,
         )
-        self.session = MemorySession()
-        self.journal = Journal(self.session, self._redact)
+        self._custom_tools = [WithRealPaths(tool, self.boundary) for tool in custom_tools]
+        self.has_used_tools = False
         self.tracker: ChangeTracker | None = None
-        self.tools: list[Tool] = []
-        self._stack = ExitStack()
-
-    def open(self, store: Store) -> None:
-        if self.path is None:
-            return
         with ExitStack() as stack:
-            is_new = not os.path.lexists(self.path)
-            self.session = session = stack.enter_context(FileSession(self.path))
-            if is_new:
-                stack.callback(_remove_if_unused, session)
-            has_hidden_key = any(isinstance(note, KeyRedacted) for note in session.notes)
+            self.session = _open_session(path, stack) if path else MemorySession()
+            has_hidden_key = any(isinstance(note, KeyRedacted) for note in self.session.notes)
             if has_hidden_key:  # guard: placeholder-written
                 self._redact.has_redacted = True
-            self.journal = Journal(session, self._redact)
-            tracker = ChangeTracker(session, self.boundary, store, journal=self.journal)
-            self.tracker = stack.enter_context(tracker)
-            self._stack = stack.pop_all()
+            self.journal = Journal(self.session, self._redact)
+            if path:
+                tracker = ChangeTracker(self.session, self.boundary, store, journal=self.journal)
+                self.tracker = stack.enter_context(tracker)
+            self.close = stack.pop_all().close
 
-    def close(self) -> None:
-        self._stack.close()
+    @cached_property
+    def tools(self) -> list[Tool]:
+        """The same for every task, since they remember what the model has read."""
+        tools = self.new_tools()
+        if self.tracker:
+            return self.tracker.track(tools)
+        return [ToolInTurn(tool, self.boundary.root, self.journal) for tool in tools]
 
     def new_tools(self) -> list[Tool]:
         """Tools that have read nothing yet. A custom tool replaces a built-in one of its name."""
-        built_in = make_tools(self.boundary, self.runner, self._redact)
-        return list({tool.spec.name: tool for tool in (*built_in, *self._custom_tools)}.values())
+        tools = [*make_tools(self.boundary, self.runner, self._redact), *self._custom_tools]
+        return list({tool.spec.name: tool for tool in tools}.values())
 
     def new_check(self) -> Check | None:
         if self.settings.check is None:
             return None
+        runner = self.runner
+        if self.tracker is None:
+            runner = RunnerInTurn(runner, self.boundary.root, self.journal)
         return Check(
             self.settings.check,
-            self.runner,
+            runner,
             self.boundary,
             timeout=self.settings.check_timeout,
             earlier=self.session.notes,
@@ -103,6 +109,14 @@ class Assembly:
         if settings.check:
             facts.append(f"When you finish, the host runs `{settings.check}`, which must pass.")
         return system_prompt(self.boundary, *facts, redact=self._redact)
+
+
+def _open_session(path: Path, stack: ExitStack) -> FileSession:
+    is_new = not os.path.lexists(path)
+    session = stack.enter_context(FileSession(path))
+    if is_new:
+        stack.callback(_remove_if_unused, session)
+    return session
 
 
 def _remove_if_unused(session: FileSession) -> None:

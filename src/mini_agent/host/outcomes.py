@@ -1,6 +1,5 @@
 """Building an `Outcome`: from a run's events, or from what diff, undo or replay found."""
 
-import shlex
 from typing import TYPE_CHECKING
 
 from mini_agent.notes import CheckResult
@@ -11,14 +10,17 @@ from mini_agent.types import (
     AssistantMessage,
     MessageRecorded,
 )
+from mini_agent.unattended.limits import Stop
 from mini_agent.unattended.report import Denial, Outcome
 
 if TYPE_CHECKING:
+    from mini_agent.history.changes import Summary
     from mini_agent.history.diff import Diff
-    from mini_agent.history.replay import Replayed
-    from mini_agent.history.undo import Undone
+    from mini_agent.history.player import Replayed
+    from mini_agent.history.undo import Restored
 
 NOT_VERIFIED_EXIT_CODE = 3
+_MAX_LINES = 50
 
 
 def take_event(outcome: Outcome, event: AgentEvent) -> None:
@@ -31,49 +33,63 @@ def take_event(outcome: Outcome, event: AgentEvent) -> None:
             outcome.check = event
 
 
-def take_replay(outcome: Outcome, played: "Replayed", *, was_stopped: bool) -> None:
+def take_replay(outcome: Outcome, played: "Replayed", *, stop: Stop) -> None:
     outcome.turns = played.turns
     outcome.notices += played.remarks
     outcome.text = f"The replay matched its record in all {played.calls} call(s)."
     if played.difference:  # guard: replay-differs
         outcome.text = f"The replay diverged: {played.difference}"
         outcome.end("diverged", NOT_VERIFIED_EXIT_CODE)
-    elif was_stopped:
+    elif stop.signal.is_set():
         outcome.text = ""
-        outcome.end("aborted", 130)
+        outcome.end(stop.reason, stop.exit_code)
     elif outcome.check and not outcome.check.passed:
         outcome.end("check_failed", NOT_VERIFIED_EXIT_CODE)
     else:
         outcome.end("complete", 0)
 
 
+def take_changes(outcome: Outcome, summary: "Summary") -> None:
+    outcome.files_changed = summary.patched
+    outcome.ignored_changed = summary.ignored
+    outcome.not_covered = summary.not_covered
+    outcome.notices += _lines("not covered by --undo", summary.not_covered)
+
+
 def of_diff(diff: "Diff") -> Outcome:
     outcome = Outcome("complete", 0, diff.patch.decode(errors="surrogateescape"))
     outcome.files_changed = diff.paths
+    outcome.ignored_changed = diff.ignored
     outcome.not_covered = diff.not_covered
-    outcome.notices += (f"not covered: {gap}" for gap in diff.not_covered)
-    outcome.notices += (
-        f"the patch for {path} includes edits made between calls" for path in diff.mixed
-    )
-    if not diff.patch:
+    outcome.notices += _lines("changed, but not in the patch", diff.ignored)
+    outcome.notices += _lines("not covered", diff.not_covered)
+    outcome.notices += _lines("the patch includes edits made between calls to", diff.mixed)
+    if not diff.patch and not outcome.notices:
         outcome.notices.append("no changes")
     return outcome
 
 
-def of_undo(undone: "Undone", root: str) -> Outcome:
-    lines = [f"Undid run {undone.run}: {count(len(undone.paths), 'file')} had changed."]
-    lines += (f"  {one_line(path, 400)}" for path in undone.paths)
-    lines += (f"  {one_line(path, 400)}/ is now in {to}" for path, to in undone.caches.items())
-    if not undone.paths and undone.run > 1:
-        lines.append("Undo again to take back the run before it.")
-    if undone.patch:
-        redo = shlex.join(["git", "-C", root, "apply", undone.patch])
-        lines.append(f"To bring the changes back: {redo}")
+def of_restored(restored: "Restored", *, is_redo: bool) -> Outcome:
+    names = restored.paths + restored.ignored
+    run = f"run {restored.run} ({one_line(restored.task, 60)})"
+    lines = [f"{'Redid' if is_redo else 'Undid'} {run}: {count(len(names), 'path')} had changed."]
+    lines += (f"  {one_line(name, 400)}" for name in names)
+    if not is_redo:
+        lines.append("--redo brings them back." if names else "Undo again for the run before it.")
     outcome = Outcome("complete", 0, "\n".join(lines))
-    outcome.files_changed = undone.paths
-    outcome.not_covered = undone.not_covered
-    outcome.notices += (f"left alone: {path}" for path in undone.left_alone)
-    outcome.notices += (f"not covered, so not put back: {gap}" for gap in undone.not_covered)
-    if undone.not_covered:  # guard: uncovered-change
+    outcome.files_changed = restored.paths
+    outcome.ignored_changed = restored.ignored
+    outcome.not_covered = restored.not_covered
+    outcome.notices += _lines("left alone", restored.left_alone)
+    outcome.notices += _lines("installed or cached, so not put back", restored.installed)
+    outcome.notices += _lines("not covered, so not put back", restored.not_covered)
+    if restored.not_covered:  # guard: uncovered-change
         outcome.end("incomplete", 1)
     return outcome
+
+
+def _lines(label: str, names: list[str]) -> list[str]:
+    lines = [f"{label}: {one_line(name, 400)}" for name in names[:_MAX_LINES]]
+    if len(names) > _MAX_LINES:
+        lines.append(f"{label}: {len(names) - _MAX_LINES:,} more")
+    return lines

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 
 from mini_agent import __version__
@@ -15,6 +15,7 @@ from mini_agent.host import outcomes
 from mini_agent.host.advice import advice_on, mend_for
 from mini_agent.host.assembly import Assembly
 from mini_agent.host.environment import api_key
+from mini_agent.host.options import OPTIONS
 from mini_agent.host.settings import Settings
 from mini_agent.notes import RunEnded, RunStarted
 from mini_agent.session_format import Record
@@ -34,25 +35,23 @@ async def run_task(
     on_event: OnEvent | None,
 ) -> Outcome:
     settings = parts.settings
-    # The tools remember what the model has read, and in a later run the model does too.
-    same_tools = bool(parts.tools)
-    parts.tools = parts.tools or parts.new_tools()
     system = parts.system_prompt()
     opening = RunStarted(
         task=task.content,
         model=settings.model,
         system=system,
         tools=[tool.spec for tool in parts.tools],
-        same_tools=same_tools,
-        options=_audited(settings),
+        same_tools=parts.has_used_tools,
+        options=_audited(settings, replay=None),
     )
+    parts.has_used_tools = True
     meter = MeteredClient(client, stop, settings.token_budget)
     check = parts.new_check()
     run = partial(run_checked, check=check) if check else run_agent
     async with _recorded(parts, opening, stop, on_event, meter) as outcome:
         result = await run(
             client=RetryingClient(meter, settings.retries),
-            tools=parts.tracker.track(parts.tools) if parts.tracker else parts.tools,
+            tools=parts.tools,
             user=task,
             system=system,
             max_turns=settings.turn_limit,
@@ -75,7 +74,7 @@ async def run_replay(
     stop: Stop,
     on_event: OnEvent | None,
 ) -> Outcome:
-    from mini_agent.history.replay import replay
+    from mini_agent.history.player import replay
 
     tracker = parts.tracker
     assert tracker is not None
@@ -85,7 +84,7 @@ async def run_replay(
         if check:
             await unless_signalled(check.run(parts.journal, tracker), stop.signal)
 
-    options = _audited(parts.settings) | {"replay": source}
+    options = _audited(parts.settings, replay=source)
     opening = RunStarted(task=f"replay of {source}", options=options)
     async with _recorded(parts, opening, stop, on_event, meter=None) as outcome:
         if check:
@@ -101,7 +100,7 @@ async def run_replay(
         )
         if not stop.signal.is_set() and not played.ends_with_check:
             await run_check()
-        outcomes.take_replay(outcome, played, was_stopped=stop.signal.is_set())
+        outcomes.take_replay(outcome, played, stop=stop)
     return outcome
 
 
@@ -132,7 +131,7 @@ async def _recorded(
     except Exception as error:
         _fail(outcome, error)
     except asyncio.CancelledError:  # guard: cancelled-run
-        outcome.end("aborted", 130)
+        outcome.end(stop.reason, stop.exit_code)
         raise
     finally:
         if outcome.stop_reason == "aborted":
@@ -141,9 +140,10 @@ async def _recorded(
             outcome.usage = meter.usage
             outcome.turns = meter.turns
         if parts.tracker:
-            outcome.files_changed = [change.path for change in parts.tracker.net_changes()]
-            outcome.not_covered = parts.tracker.not_covered()
-        outcome.notices += advice_on(outcome, parts.settings, is_replay=meter is None)
+            outcomes.take_changes(outcome, parts.tracker.run.summary())
+        outcome.notices += advice_on(
+            outcome, parts.settings, is_replay=bool(opening.options["replay"])
+        )
         _note_ending(parts, outcome)
 
 
@@ -166,5 +166,6 @@ def _fail(outcome: Outcome, error: Exception) -> None:
         outcome.error = describe_error(error, api_key()) + mend_for(error)
 
 
-def _audited(settings: Settings) -> dict[str, object]:
-    return asdict(replace(settings, max_turns=settings.turn_limit))
+def _audited(settings: Settings, replay: str | None) -> dict[str, object]:
+    options = {name.rstrip("_"): getattr(settings, name) for name in OPTIONS}
+    return options | {"max_turns": settings.turn_limit, "replay": replay}

@@ -1,6 +1,7 @@
 """How to run: one frozen value, checked as it is made."""
 
 import os
+from collections.abc import Sequence  # noqa: F401 - the fields' annotations name it
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from mini_agent.agent import DEFAULT_MAX_TURNS
 from mini_agent.errors import UsageError
 from mini_agent.host.options import OPTIONS, Options
 from mini_agent.redaction import KEY_VARIABLE
-from mini_agent.unattended.check import DEFAULT_MAX_TURNS as LONG_MAX_TURNS
+from mini_agent.unattended.limits import LONG_MAX_TURNS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,7 @@ class Settings(Options):
     Raises `UsageError` for a value that the command would refuse too.
     """
 
+    # A dataclass takes its fields from its own annotations, and their defaults from its base.
     __annotations__ = Options.__annotations__
 
     def __post_init__(self) -> None:

@@ -1,53 +1,42 @@
 """Finding what the boundary names by pattern, since a mount needs a path.
 
-Any command can make or move a `.git` or a `.env`, so the search is repeated before each one.
+Any command can make or move a `.git` or a `.env`, so the question is asked before each one. An
+index answers it, and only the paths that have changed are judged again.
 """
 
 import os
 import stat
-from collections.abc import Callable
 from contextlib import suppress
 
-from mini_agent.errors import SandboxError
 from mini_agent.workspace.boundary import is_env_name, is_git_name
-from mini_agent.workspace.walk import walk
-
-MAX_FOLDERS = 500_000
-_KERNEL_FOLDERS = ("/proc", "/sys", "/dev", "/run")
+from mini_agent.workspace.fingerprint import status_in
+from mini_agent.workspace.index import Index
 
 
-def special_paths(root: str, enter: Callable[[str], bool] = lambda folder: True) -> list[str]:
-    """Each `.git`, environment file, socket and unreadable folder under `root`."""
-    found: list[str] = []
-    folders = 0
+class Finder:
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._changed = index.follow()
+        self._special: set[str] = set()
 
-    def is_worth_entering(folder: str) -> bool:
-        is_kernels = os.path.join(root, folder) in _KERNEL_FOLDERS
-        return enter(folder) and not is_kernels and not _has_special_name(folder)
+    async def special_paths(self) -> list[str]:
+        """Each `.git`, environment file, socket and unreadable folder in the index's tree."""
+        await self._index.refresh()
+        self._special -= self._changed
+        self._special.update(filter(self._is_special, self._changed))
+        self._changed.clear()
+        # The owner of an unreadable folder could open it up, and read it, in a single command.
+        found = self._special | self._index.unreadable
+        return [os.path.normpath(os.path.join(self._index.root, path)) for path in found]
 
-    def note_unreadable(folder: str, error: OSError) -> None:
-        # Its owner could open it up, and read what is inside, in a single command.
-        if isinstance(error, PermissionError):
-            found.append(os.path.normpath(os.path.join(root, folder)))
-
-    for _, entry in walk(root, enter=is_worth_entering, on_error=note_unreadable):
-        if entry.name[0] == "." and _has_special_name(entry.name):
-            found.append(entry.path)
-        elif entry.is_dir(follow_symlinks=False):
-            folders += 1
-        elif not entry.is_file(follow_symlinks=False) and is_socket(entry.path):
-            found.append(entry.path)
-        if folders > MAX_FOLDERS:  # guard: endless-mounting
-            raise SandboxError(
-                f"{root} has more than {MAX_FOLDERS:,} folders, too many to search for "
-                "files to hide; use a smaller folder"
-            )
-    return found
-
-
-def _has_special_name(path: str) -> bool:
-    name = os.path.basename(path)
-    return is_git_name(name) or is_env_name(name)
+    def _is_special(self, path: str) -> bool:
+        stamp = self._index.stamps.get(path)
+        if stamp is None:
+            return False
+        name = path.rpartition("/")[2]
+        if name[0] == "." and (is_git_name(name) or is_env_name(name)):
+            return True
+        return stat.S_ISSOCK(status_in(stamp).mode)
 
 
 def is_socket(path: str) -> bool:

@@ -11,8 +11,8 @@ with it. The plan is built in this order, and a later step overrides an earlier 
 3. What a command needs from those folders comes back as `read`: toolchains on PATH, the
    workspace's repository, and exposed paths.
 4. The workspace and the `--writable` folders are `write`.
-5. Protected paths and every `.git` go back to `read`. This follows step 4, so that `--writable`
-   cannot lift a protection.
+5. Protected paths, every `.git`, and files too large for undo go back to `read`. This follows
+   step 4, so that a `write` mount cannot lift a protection.
 6. Secrets and sockets are `hidden`. This comes last, so that nothing uncovers them. The writable
    folders above a credential become mount points too, which keeps them from being renamed.
 
@@ -30,7 +30,7 @@ from pathlib import Path
 from typing import Literal
 
 from mini_agent.errors import SandboxError
-from mini_agent.sandbox.finder import is_socket, special_paths
+from mini_agent.sandbox.finder import Finder, is_socket
 from mini_agent.workspace.boundary import (
     Boundary,
     home_folders,
@@ -39,6 +39,8 @@ from mini_agent.workspace.boundary import (
     may_be_secret,
     within,
 )
+from mini_agent.workspace.index import Index
+from mini_agent.workspace.walk import walk
 
 Kind = Literal["read", "write", "private", "hidden"]
 
@@ -49,7 +51,12 @@ PRIVATE_FOLDERS = ("/tmp", "/var/tmp", "/run", "/var/run")
 class Mounts:
     def __init__(self, boundary: Boundary, writable: Sequence[str], network: bool) -> None:
         self._boundary = boundary
-        self._writable = [] if boundary.read_only else [boundary.root, *writable]
+        # A mount inside the workspace would add nothing, and would keep its file from being moved.
+        outside = [path for path in writable if not boundary.holds(path)]
+        self._writable = [] if boundary.read_only else [boundary.root, *outside]
+        indexes = [Index(path, dotfiles_only=True) for path in outside if os.path.isdir(path)]
+        own = boundary.index or Index(boundary.root, boundary.own_folders, dotfiles_only=True)
+        self._finders = [Finder(index) for index in (own, *indexes)]
         self._private = {os.path.realpath(p) for p in PRIVATE_FOLDERS if os.path.isdir(p)}
         self._needed = [*_toolchains(), boundary.repository]
         # `.git` is the workspace's to choose, so it must not bring just any folder into sight.
@@ -59,7 +66,7 @@ class Mounts:
         above = {str(folder) for folder in Path(boundary.root).parents}
         self._surroundings = sorted(above | home_folders())
 
-    def plan(self) -> dict[str, Kind]:
+    async def plan(self) -> dict[str, Kind]:
         boundary = self._boundary
         plan: dict[str, Kind] = {"/": "read"}
         plan |= dict.fromkeys(self._private, "private")  # guard: sandbox-sockets
@@ -69,12 +76,15 @@ class Mounts:
         plan[boundary.root] = "read"
         plan |= dict.fromkeys(self._writable, "write")  # guard: sandbox-writes
 
-        found = [p for root in {boundary.root, *self._writable} for p in special_paths(root)]
+        found = [path for finder in self._finders for path in await finder.special_paths()]
         git_folders = [path for path in found if is_git_name(os.path.basename(path))]
-        self._protect(plan, git_folders)  # guard: sandbox-writes
+        self._protect(plan, boundary.protected)  # guard: sandbox-writes
+        self._protect(plan, map(os.path.realpath, git_folders))  # guard: sandbox-writes
+        self._protect(plan, boundary.unkept)  # guard: unkept-file
         for folder in self._surroundings:
             if _kind_at(plan, folder) != "private":
-                found += filter(_is_env_path, special_paths(folder, enter=lambda below: False))
+                listing = walk(folder, enter=lambda below: False)
+                found += (entry.path for name, entry in listing if is_env_name(name))
         targets = (os.path.realpath(path) for path in found if self._is_secret(path))
         secrets = [
             path for path in targets if may_be_secret(path) and not within(boundary.root, path)
@@ -88,8 +98,8 @@ class Mounts:
             return self._boundary.is_hidden(path)
         return not is_git_name(os.path.basename(path))
 
-    def _protect(self, plan: dict[str, Kind], git_folders: Iterable[str]) -> None:
-        for path in (*self._boundary.protected, *map(os.path.realpath, git_folders)):
+    def _protect(self, plan: dict[str, Kind], paths: Iterable[str]) -> None:
+        for path in paths:
             for mounted, kind in plan.items():
                 if kind == "write" and within(mounted, path):
                     plan[mounted] = "read"

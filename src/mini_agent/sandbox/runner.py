@@ -12,7 +12,7 @@ from pathlib import Path
 from mini_agent.errors import SandboxError, UsageError
 from mini_agent.redaction import Redactor
 from mini_agent.sandbox.mounts import Mounts, search_path, to_arguments
-from mini_agent.workspace.boundary import Boundary, StrPath, within
+from mini_agent.workspace.boundary import Boundary, StrPath, why_unkept, within
 from mini_agent.workspace.runner import CommandResult, command_environment, run_shell
 
 _WAY_OUT = "Or pass --no-sandbox (sandbox=False in Python) to run commands unconfined."
@@ -37,6 +37,8 @@ _NETWORK_REFUSED = re.compile(
 class SandboxRunner:
     """A `CommandRunner` confined to `boundary`. `env` names more variables to pass."""
 
+    is_confined = True
+
     def __init__(
         self,
         boundary: Boundary,
@@ -49,9 +51,9 @@ class SandboxRunner:
         self._redact = redact or Redactor()
         self._boundary = boundary
         self._writable = boundary.real_paths(writable)
-        for folder in self._writable:
-            if not os.path.isdir(folder):
-                raise UsageError(f"--writable: {folder} is not a folder")
+        for path in self._writable:
+            if not os.path.exists(path):
+                raise UsageError(f"--writable: {path} does not exist")
         self._network = network
         self._environment = command_environment(env) | {"TMPDIR": "/tmp", "PATH": search_path()}
         cache = os.path.realpath(os.path.expanduser("~/.cache"))
@@ -77,14 +79,16 @@ class SandboxRunner:
 
     async def run(self, command: str, timeout: float) -> CommandResult:
         await self.verify()
-        result, attempts = await self._run(self._options(), command, timeout), 1
+        result = await self._run(await self._options(), command, timeout)
+        attempts = 1
         # A path to cover, such as a socket, can vanish before it is mounted. Nothing has run.
         while _failed_to_mount(result) and attempts < _ATTEMPTS:  # guard: vanished-mount
-            result, attempts = await self._run(self._options(), command, timeout), attempts + 1
+            result = await self._run(await self._options(), command, timeout)
+            attempts += 1
         return result if result.succeeded else replace(result, hint=self._hint(result.output))
 
-    def _options(self) -> list[str]:
-        plan = self._mounts.plan()
+    async def _options(self) -> list[str]:
+        plan = await self._mounts.plan()
         options = to_arguments(plan)
         hidden = [path for path, kind in plan.items() if kind == "hidden"]
         if any(map(self._boundary.holds, hidden)):  # guard: sandbox-secrets
@@ -131,7 +135,11 @@ class SandboxRunner:
         return program
 
     def _hint(self, output: str) -> str:
-        if _WRITE_REFUSED.search(output):
+        unkept = [self._boundary.relative(path) for path in self._boundary.unkept]
+        named = [path for path in unkept if os.path.basename(path) in output]
+        if named and _WRITE_REFUSED.search(output):
+            cause = why_unkept(named[0])
+        elif _WRITE_REFUSED.search(output):
             cause = (
                 ".git, protected and hidden paths, and everything outside the workspace and /tmp "
                 "are read-only. The user can add a folder with --writable."

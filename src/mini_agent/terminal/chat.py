@@ -27,6 +27,7 @@ from mini_agent.workspace.boundary import Boundary
 COMMANDS = {
     "/diff": "show what this session has changed",
     "/undo": "take back the last prompt's changes",
+    "/redo": "bring back what /undo took",
     "/usage": "show the turns and tokens so far",
     "/new": "start a new session",
     "/help": "show this",
@@ -53,6 +54,8 @@ class Conversation(Protocol):
     async def diff(self, *, utf8_only: bool) -> Outcome: ...
 
     async def undo(self) -> Outcome: ...
+
+    async def redo(self) -> Outcome: ...
 
     def start_over(self) -> None: ...
 
@@ -160,8 +163,9 @@ class Chat:
                     outcome = await self._conversation.diff(utf8_only=False)
                     self.say(*diff_block(outcome.text, None, "") if outcome.text else ())
                     self._report(outcome)
-                case "/undo":
-                    outcome = await self._conversation.undo()
+                case "/undo" | "/redo":
+                    act = self._conversation.undo if name == "/undo" else self._conversation.redo
+                    outcome = await act()
                     self.say(Line(outcome.text.rstrip()))
                     self._report(outcome)
                 case "/usage":

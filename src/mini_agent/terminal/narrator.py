@@ -6,8 +6,6 @@ from contextlib import suppress
 from mini_agent.entries import Change
 from mini_agent.errors import HistoryError
 from mini_agent.history.blobs import Blobs
-from mini_agent.history.diff import diff_changes
-from mini_agent.history.linediff import hunks
 from mini_agent.notes import CheckResult, FilesChanged
 from mini_agent.redaction import Redactor
 from mini_agent.terminal.lines import Line, block, count, describe_call, diff_block, one_line
@@ -22,6 +20,7 @@ from mini_agent.types import (
     Retrying,
     ToolCall,
     ToolMessage,
+    Waiting,
 )
 
 _MAX_FILES_SHOWN = 10
@@ -71,6 +70,10 @@ class Narrator:
                 yield Line(
                     f"retry {attempt} of {retries} in {delay:.1f} s: {one_line(error)}", "yellow"
                 )
+            case Waiting():
+                yield Line(
+                    "    waiting for another run in this workspace to finish a call", "yellow"
+                )
             case CheckStarted(command):
                 yield Line(f"• check: {one_line(command)}", "cyan")
             case CheckResult():
@@ -94,7 +97,8 @@ class Narrator:
             rows = result.content.strip().split("\n")
             yield Line(f"    {one_line(rows[-1 if is_open_ended else 0], 240)}", "red")
         if self._diff_lines:
-            yield from self._changed() or ([] if result.is_error else self._proposed(call))
+            changed = self._changed() if self._changes else []
+            yield from changed or ([] if result.is_error else self._proposed(call))
 
     def _check(self, result: CheckResult) -> Iterator[Line]:
         if self._output_lines and not result.passed:
@@ -114,13 +118,17 @@ class Narrator:
 
     def _changed(self) -> list[Line]:
         """The real bytes, as the tracker kept them."""
-        changes, self._changes = [c for c in self._changes if not c.is_folder_only], []
+        from mini_agent.history.patch import make_patch
+
+        changes = [c for c in self._changes if not c.is_folder_only and c.before != c.after]
+        changes.sort(key=lambda change: not change.in_patch)
+        self._changes = []
         lines: list[Line] = []
         for change in changes[:_MAX_FILES_SHOWN]:
             verb = "created" if not change.before else "changed" if change.after else "removed"
             lines.append(Line(f"    {verb} {one_line(change.path)}", "bold"))
             with suppress(HistoryError):
-                patch = diff_changes([change], self._blobs).patch if self._blobs else b""
+                patch = make_patch([change], self._blobs).data if self._blobs else b""
                 lines += self._hunks(b"".join(patch.partition(b"@@ -")[1:]))
         if len(changes) > _MAX_FILES_SHOWN:
             lines.append(
@@ -132,6 +140,8 @@ class Narrator:
         """For a session without change tracking: the edit as the model asked for it."""
         if self._effect not in ("writes", None) or not isinstance(call.input, dict):
             return []
+        from mini_agent.history.linediff import hunks
+
         texts = (
             call.input.get("old_text", ""),
             call.input.get("new_text", call.input.get("content", "")),

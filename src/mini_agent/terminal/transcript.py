@@ -4,7 +4,15 @@ import re
 from collections.abc import Iterable, Iterator
 
 from mini_agent.history.blobs import Blobs
-from mini_agent.notes import CallJudged, CheckResult, RunEnded, RunStarted, TornRecord, UndoEnded
+from mini_agent.notes import (
+    CallJudged,
+    CheckResult,
+    RedoEnded,
+    RunEnded,
+    RunStarted,
+    TornRecord,
+    UndoEnded,
+)
 from mini_agent.session_format import Record
 from mini_agent.terminal.lines import Line, block, describe_usage, one_line
 from mini_agent.terminal.narrator import Narrator
@@ -63,6 +71,8 @@ def transcript(records: Iterable[Record], blobs: Blobs | None = None) -> Iterato
                 yield from narrate(record)
             case UndoEnded():
                 yield Line(f"── run {record.run} was undone", "yellow")
+            case RedoEnded():
+                yield Line(f"── run {record.run} was redone", "yellow")
             case TornRecord():
                 yield Line("── a record that a crash cut short was set aside here", "yellow")
             case _:

@@ -5,7 +5,8 @@ from pydantic import Field
 from mini_agent.errors import ToolError
 from mini_agent.redaction import Redactor
 from mini_agent.tools.base import ToolArguments, ValidatedTool
-from mini_agent.workspace.runner import CommandRunner
+from mini_agent.types import Effect
+from mini_agent.workspace.runner import CommandRunner, check_command
 
 
 class BashArguments(ToolArguments):
@@ -24,9 +25,13 @@ class Bash(ValidatedTool[BashArguments]):
     def __init__(self, runner: CommandRunner, redact: Redactor) -> None:
         self._runner = runner
         self._redact = redact
+        self.effect = Effect("anything", is_confined=runner.is_confined)
+
+    def vet(self, arguments: BashArguments) -> None:
+        check_command(arguments.command)
+        self._redact.check_placeholders("", arguments.command)
 
     async def run(self, arguments: BashArguments) -> str:
-        self._redact.check_placeholders("", arguments.command)
         result = await self._runner.run(arguments.command, arguments.timeout)
         if not result.succeeded:  # guard: failing-command
             raise ToolError(result.report())

@@ -37,6 +37,9 @@ class EditFile(FileTool[EditArguments]):
     arguments = EditArguments
     effect = Effect.writes("path")
 
+    def vet(self, arguments: EditArguments) -> None:
+        self.files.refuse_folder(arguments.path)
+
     async def run(self, arguments: EditArguments) -> str:
         real = self.files.existing(arguments.path, write=True)
         with open_regular(real) as file:

@@ -29,6 +29,11 @@ class Files:
             raise ToolError(f"{path} does not exist.{self._suggestion(real)}")
         return real
 
+    def refuse_folder(self, path: str) -> None:
+        real = self.boundary.resolve(path, write=True)
+        if path.endswith("/") or os.path.isdir(real):
+            raise ToolError(f"{path} names a folder, not a regular file.")
+
     async def remember(self, real: str) -> None:
         """The model now knows this file as it is."""
         self._seen[real] = await self._version(real)

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from mini_agent.errors import RefusalError, ToolError
+from mini_agent.errors import RefusalError
 from mini_agent.tools.base import ToolArguments
 from mini_agent.tools.files import FileTool
 from mini_agent.types import Effect
@@ -26,10 +26,11 @@ class WriteFile(FileTool[WriteArguments]):
     arguments = WriteArguments
     effect = Effect.writes("path")
 
+    def vet(self, arguments: WriteArguments) -> None:
+        self.files.refuse_folder(arguments.path)
+
     async def run(self, arguments: WriteArguments) -> str:
         real = self.files.boundary.resolve(arguments.path, write=True)
-        if arguments.path.endswith("/"):
-            raise ToolError(f"{arguments.path} names a folder, not a file.")
         exists = os.path.lexists(real)
         if exists and await self.files.is_stale(real):  # guard: stale-write
             raise RefusalError(

@@ -23,11 +23,11 @@ from mini_agent.types import (
     Tool,
     UserMessage,
 )
+from mini_agent.unattended.limits import LONG_MAX_TURNS
 from mini_agent.unattended.protected import ProtectedPaths
 from mini_agent.workspace.boundary import Boundary
 from mini_agent.workspace.runner import CommandRunner
 
-DEFAULT_MAX_TURNS = 50
 DEFAULT_TIMEOUT = 600.0
 
 
@@ -89,7 +89,7 @@ async def run_checked(
     tools: Sequence[Tool],
     user: str | UserMessage,
     system: str = "",
-    max_turns: int = DEFAULT_MAX_TURNS,
+    max_turns: int = LONG_MAX_TURNS,
     signal: asyncio.Event | None = None,
     before_tool_call: BeforeToolCall | None = deny_bash_by_default,
     session: Session | None = None,

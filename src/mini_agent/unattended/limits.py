@@ -6,10 +6,14 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, contextmanager
 
-from mini_agent.errors import ModelError
+from mini_agent.cli import exit_code_for_stop_reason
+from mini_agent.errors import ModelError, UsageError
 from mini_agent.types import DoneEvent, ModelClient, ModelEvent, ModelRequest, Usage
+from mini_agent.unattended.report import Ending
 
 LIMIT_EXIT_CODE = 2
+LONG_MAX_TURNS = 50
+"""For a run that a check or a person may send back to work."""
 
 
 class Stop:
@@ -17,11 +21,11 @@ class Stop:
 
     def __init__(self) -> None:
         self.signal = asyncio.Event()
-        self.reason = "aborted"
-        self.exit_code = 130
+        self.reason: Ending = "aborted"
+        self.exit_code = exit_code_for_stop_reason("aborted")
         self._deadline = math.inf
 
-    def request(self, reason: str, exit_code: int) -> None:
+    def request(self, reason: Ending, exit_code: int) -> None:
         if not self.signal.is_set():
             self.reason, self.exit_code = reason, exit_code
             self.signal.set()
@@ -33,9 +37,11 @@ class Stop:
     @contextmanager
     def on(signal: "asyncio.Event | Stop | None") -> Iterator["Stop"]:
         """A `Stop` that follows `signal`. A plain event may be shared, so no limit ever sets it."""
-        if not isinstance(signal, asyncio.Event):
+        if signal is None or isinstance(signal, Stop):
             yield signal or Stop()
             return
+        if not isinstance(signal, asyncio.Event):
+            raise UsageError("the signal must be an asyncio.Event")
         stop = Stop()
         if signal.is_set():
             stop.signal.set()

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from typing import Literal
 
 from mini_agent.notes import CheckResult
 from mini_agent.redaction import Redactor
@@ -15,7 +16,20 @@ from mini_agent.types import (
     Retrying,
     TextEvent,
     Usage,
+    Waiting,
 )
+
+Ending = Literal[
+    "complete",
+    "max_turns",
+    "token_budget",
+    "time_limit",
+    "check_failed",
+    "diverged",
+    "aborted",
+    "error",
+    "incomplete",
+]
 
 
 @dataclass(frozen=True)
@@ -30,12 +44,13 @@ class Denial:
 class Outcome:
     """The fields of the closing `result`. It starts as a failure: success has to be shown."""
 
-    stop_reason: str = "error"
+    stop_reason: Ending = "error"
     exit_code: int = 1
     text: str = ""
     usage: Usage = field(default_factory=Usage)
     turns: int = 0
     files_changed: list[str] | None = None
+    ignored_changed: list[str] = field(default_factory=list)
     not_covered: list[str] = field(default_factory=list)
     denied: list[Denial] = field(default_factory=list)
     check: CheckResult | None = None
@@ -43,7 +58,7 @@ class Outcome:
     error: str | None = None
     notices: list[str] = field(default_factory=list)
 
-    def end(self, stop_reason: str, exit_code: int) -> None:
+    def end(self, stop_reason: Ending, exit_code: int) -> None:
         self.stop_reason, self.exit_code = stop_reason, exit_code
 
 
@@ -70,6 +85,8 @@ class JsonReport:
                 self.line(event.kind, **asdict(event))
             case CheckStarted():
                 self.line("check_started", **asdict(event))
+            case Waiting():
+                self.line("waiting")
             case Outcome():
                 self.line("result", **asdict(event))
 

@@ -11,10 +11,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mini_agent.errors import RefusalError, ToolError, UsageError
 from mini_agent.folders import config_folder, state_folder
 from mini_agent.workspace.disk import open_regular
+
+if TYPE_CHECKING:
+    from mini_agent.workspace.index import Index
 
 StrPath = str | os.PathLike[str]
 
@@ -64,10 +68,10 @@ def home_folders() -> set[str]:
 
 
 class Boundary:
-    """Relative paths in `protect`, `expose` and `records` start at the workspace.
+    """Relative paths in `protect`, `expose`, `writable` and `records` start at the workspace.
 
     `records` are the host's own files, such as the running session's: read-only like `protect`,
-    but expected to change.
+    but expected to change. `store` is hidden, like the default one.
     """
 
     def __init__(
@@ -76,7 +80,9 @@ class Boundary:
         *,
         protect: Iterable[StrPath] = (),
         expose: Iterable[StrPath] = (),
+        writable: Iterable[StrPath] = (),
         records: Iterable[StrPath] = (),
+        store: StrPath | None = None,
         read_only: bool = False,
     ) -> None:
         self.root = os.path.realpath(root)
@@ -88,12 +94,19 @@ class Boundary:
         self.git_folders = list(_git_folders(self.root))
         self.protected = self.real_paths(self.protected_as_named) + self.git_folders + self.records
         self.exposed = self.real_paths(expose)
-        self.own_folders = self.real_paths([config_folder(), state_folder()])
+        self.writable = self.real_paths(writable)
+        self.own_folders = self.real_paths(
+            [config_folder(), state_folder(), store or state_folder()]
+        )
         secrets = [p for p in _credentials() if os.path.lexists(p) or self.holds(p)]
         # If `.env` is a link, the secrets are in its target.
         with os.scandir(self.root) as entries:
             secrets += [e.path for e in entries if e.is_symlink() and _is_env_file(e.path)]
         self.hidden = self.own_folders + list(filter(may_be_secret, self.real_paths(secrets)))
+        # A tracker fills in these two, for as long as it is open.
+        self.index: Index | None = None
+        self.unkept: list[str] = []
+        """Paths that undo could not restore, and that are therefore read-only."""
 
     @cached_property
     def repository(self) -> str:
@@ -165,6 +178,19 @@ class Boundary:
         if any(within(path, protected) for protected in self.protected):  # guard: protected-file
             why = "the record of this run" if path in self.records else "--protect"
             raise RefusalError(f"{label} is protected ({why}), so it is read-only.")
+        if any(within(path, unkept) for unkept in self.unkept):  # guard: unkept-file
+            raise RefusalError(why_unkept(label))
+
+    def is_made_writable(self, path: str) -> bool:
+        """Whether `--writable` names `path`, a folder above it, or something in it."""
+        return any(within(path, named) or within(named, path) for named in self.writable)
+
+
+def why_unkept(label: str) -> str:
+    return (
+        f"{label} is read-only, because it is too large to keep a copy for undo, or cannot be "
+        "read. The user can lift that with --writable."
+    )
 
 
 def _is_env_file(path: str) -> bool:

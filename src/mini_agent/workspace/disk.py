@@ -1,14 +1,14 @@
 """Opening and replacing files so that nothing blocks and nothing is left half-written."""
 
 import os
-import re
 import shutil
 import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from io import FileIO
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from mini_agent.errors import ToolError
 
@@ -24,9 +24,15 @@ def open_regular(path: str) -> FileIO:
     return FileIO(descriptor)
 
 
+def open_private(path: str | os.PathLike[str], mode: Literal["wb", "ab"]) -> BinaryIO:
+    """Open a file of our own, which no other user may read."""
+    return open(path, mode, opener=partial(os.open, mode=0o600))
+
+
 def parents(path: str) -> list[str]:
     """The folders above a relative path, outermost first."""
-    return [path[: slash.start()] for slash in re.finditer("/", path)]
+    names = path.split("/")
+    return ["/".join(names[:depth]) for depth in range(1, len(names))]
 
 
 def staging_path(path: str) -> str:

@@ -8,9 +8,11 @@ therefore trusted only if it was *settled*, that is older than a tick, when the 
 
 import hashlib
 import os
+import stat
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import BinaryIO, NamedTuple
 
 from mini_agent.cancellation import Pacer
@@ -46,21 +48,32 @@ def status_in(stamp: bytes) -> Status:
     return Status._make(_STAMP.unpack(stamp))
 
 
+def version_of(status: Status) -> str:
+    """The part of a stamp that stays the same when the file is moved, even to another disk."""
+    if stat.S_ISDIR(status.mode):
+        return "folder"
+    return f"{status.mode:o}-{status.size}-{status.mtime_ns}"
+
+
 def is_settled(ctime_ns: int, now_ns: int) -> bool:
     """Whether a later change is sure to get another ctime. Some systems count whole seconds."""
     tick_ns = 20_000_000 if ctime_ns % 1_000_000_000 else 2_000_000_000
     return ctime_ns + tick_ns < now_ns
 
 
+def blocks_of(file: BinaryIO) -> Iterator[bytes]:
+    return iter(partial(file.read, BLOCK_BYTES), b"")
+
+
 async def digest_of(
-    file: BinaryIO, pacer: Pacer, take_block: Callable[[bytes], object] | None = None
+    blocks: Iterable[bytes], pacer: Pacer, take: Callable[[bytes], object] | None = None
 ) -> str:
-    """The SHA-256 of a file, in flat memory. `take_block` gets each block as it is read."""
+    """The SHA-256 of a file's blocks, in flat memory. `take` gets each block as it passes."""
     digest = hashlib.sha256()
-    while block := file.read(BLOCK_BYTES):
+    for block in blocks:
         digest.update(block)
-        if take_block:
-            take_block(block)
+        if take:
+            take(block)
         await pacer.breathe()
     return digest.hexdigest()
 
@@ -80,7 +93,7 @@ class Fingerprints:
             known_stamp, digest = self._known.get(path, (b"", ""))
             if known_stamp == stamp_of(status):
                 return digest
-            digest = await digest_of(file, self._pacer)
+            digest = await digest_of(blocks_of(file), self._pacer)
         if is_settled(status.st_ctime_ns, now):
             self._known[path] = (stamp_of(status), digest)
         return digest

@@ -1,77 +1,113 @@
-"""Which paths git ignores. `.gitignore` files count from the top of the repository down."""
+"""Which paths git ignores. This decides what is searched and what is in a patch, not what is safe.
 
-from contextlib import suppress
+The rules are git's own:
+
+1. The nearest `.gitignore` that speaks of a path decides. After those come the repository's
+   `info/exclude`, and then the user's global file.
+2. All that lies in an ignored folder is ignored.
+3. A file that git tracks is never ignored, and nor is a folder that holds one.
+4. A nested repository starts again with rules of its own.
+"""
+
+import os
 from typing import NamedTuple
 
-from mini_agent.errors import ToolError
 from mini_agent.workspace.boundary import Boundary, is_git_name
-from mini_agent.workspace.disk import open_regular
+from mini_agent.workspace.git import Repository
 from mini_agent.workspace.patterns import compile_ignore_rules
-from mini_agent.workspace.textfile import text_blocks
+from mini_agent.workspace.textfile import read_start
 
 
 class _RuleFile(NamedTuple):
-    """`folder` is the absolute path, with a closing slash, that the patterns start from."""
-
     folder: str
     text: str
 
 
-class IgnoreRules:
-    """`texts` has each `.gitignore` by its folder's prefix: "", "src/" and so on.
+class _Scope(NamedTuple):
+    """What applies inside one folder. `rule_files` has the nearest first."""
 
-    Those that are missing from it are read from disk, and added.
+    rule_files: tuple[_RuleFile, ...] = ()
+    repository: Repository | None = None
+    is_excluded: bool = False
+
+    def excludes(self, path: str) -> bool:
+        if self.is_excluded:
+            return True
+        for folder, text in self.rule_files:
+            verdict = compile_ignore_rules(text)(path[len(folder) :])
+            if verdict is not None:
+                return verdict
+        return False
+
+    def tracks(self, path: str) -> bool:
+        repository = self.repository
+        return bool(repository and repository.index.has(path[len(repository.top) :].rstrip("/")))
+
+
+class IgnoreRules:
+    """Each folder's rules are read when they are first needed, and then stay as they were.
+
+    The workspace and `start`, a folder in it, were asked for by name, so they are never ignored.
+    Inside this module, paths are absolute, and a folder's ends in a slash.
     """
 
     def __init__(
-        self, boundary: Boundary, start: str = "", texts: dict[str, str] | None = None
+        self, boundary: Boundary, start: str = "", *, only_gitignore: bool = False
     ) -> None:
-        self._root = boundary.root.rstrip("/") + "/"
-        self._top = boundary.repository.rstrip("/") + "/"
-        self._start = f"{self._root}{start}".rstrip("/") + "/"
-        self._texts = {} if texts is None else texts
-        self._chains: dict[str, tuple[_RuleFile, ...]] = {}
+        """`only_gitignore` reads nothing of any repository, as sessions of format 1 did not."""
+        self._only_gitignore = only_gitignore
+        self._root = os.path.join(boundary.root, "")
+        self._top = os.path.join(boundary.repository, "")
+        self._start = os.path.join(boundary.root, start, "")
+        self._assumed: dict[str, str] = {}
+        self._scopes: dict[str, _Scope] = {}
 
     def ignores(self, path: str, *, is_folder: bool) -> bool:
         folder, slash, name = f"{self._root}{path}".rpartition("/")
-        chain = self._chain(folder + slash)
-        return is_git_name(name) or _matches(chain, f"{self._root}{path}" + "/" * is_folder)
+        scope = self._scope(folder + slash)
+        full = f"{self._root}{path}/" if is_folder else f"{self._root}{path}"
+        return is_git_name(name) or (scope.excludes(full) and not scope.tracks(full))
 
-    def _chain(self, folder: str) -> tuple[_RuleFile, ...]:
-        """The rule files that apply in `folder`, nearest first."""
-        if folder not in self._chains:
-            chain: tuple[_RuleFile, ...] = ()
-            if folder != self._top:
-                chain = self._chain(folder[: folder.rindex("/", 0, -1) + 1])
-            # A folder that was asked for by name is not ignored, and nor is all that is in it.
-            if self._start.startswith(folder) and _matches(chain, folder):
-                chain = ()
-            if folder == self._root and _matches(chain, f"{folder}any"):
-                chain = ()
-            if text := self._text(folder):
-                chain = (_RuleFile(folder, text), *chain)
-            self._chains[folder] = chain
-        return self._chains[folder]
+    def tracks(self, path: str) -> bool:
+        """Whether git tracks `path`, or anything below it."""
+        full = f"{self._root}{path}"
+        return self._scope(_folder_above(full)).tracks(full)
 
-    def _text(self, folder: str) -> str:
-        if not folder.startswith(self._root):
-            return _read(f"{folder}.gitignore")
-        prefix = folder.removeprefix(self._root)
-        if prefix not in self._texts:
-            self._texts[prefix] = _read(f"{folder}.gitignore")
-        return self._texts[prefix]
+    def assume(self, gitignore: str, text: str) -> None:
+        """Take `text` for this `.gitignore`, unless it has been read or assumed already."""
+        self._assumed.setdefault(f"{self._root}{gitignore}", text)
+
+    def _scope(self, folder: str) -> _Scope:
+        if known := self._scopes.get(folder):
+            return known
+        unknown = [folder]
+        while unknown[-1] != self._top and _folder_above(unknown[-1]) not in self._scopes:
+            unknown.append(_folder_above(unknown[-1]))
+        for below in reversed(unknown):
+            outer = _Scope() if below == self._top else self._scopes[_folder_above(below)]
+            self._scopes[below] = self._enter(below, outer)
+        return self._scopes[folder]
+
+    def _enter(self, folder: str, outer: _Scope) -> _Scope:
+        rule_files, repository, _ = outer
+        is_excluded = outer.excludes(folder)
+        is_all_excluded = is_excluded or (folder == self._root and outer.excludes(f"{folder}any"))
+        if is_all_excluded and self._start.startswith(folder):
+            rule_files, is_excluded = (), False
+        is_checkout = not self._only_gitignore and os.path.lexists(f"{folder}.git")
+        if is_checkout and (not is_excluded or outer.tracks(folder)):
+            repository = Repository(folder)
+            rule_files = tuple(_RuleFile(folder, text) for text in repository.excludes if text)
+            is_excluded = False
+        gitignore = f"{folder}.gitignore"
+        if (
+            text := self._assumed[gitignore]
+            if gitignore in self._assumed
+            else read_start(gitignore)
+        ):
+            rule_files = (_RuleFile(folder, text), *rule_files)
+        return _Scope(rule_files, repository, is_excluded)
 
 
-def _read(path: str) -> str:
-    with suppress(OSError, ToolError), open_regular(path) as file:
-        return next(text_blocks(file), "")
-    return ""
-
-
-def _matches(chain: tuple[_RuleFile, ...], path: str) -> bool:
-    """The nearest file that speaks of the path decides."""
-    for folder, text in chain:
-        verdict = compile_ignore_rules(text)(path[len(folder) :])
-        if verdict is not None:
-            return verdict
-    return False
+def _folder_above(path: str) -> str:
+    return path[: path.rindex("/", 0, -1) + 1]

@@ -71,6 +71,10 @@ class CommandResult:
 
 
 class CommandRunner(Protocol):
+    @property
+    def is_confined(self) -> bool:
+        """Whether commands are held to the boundary, so that none can change a `.git`."""
+
     async def verify(self) -> None:
         """Raise `SandboxError`, with the cause and its mend, unless commands can run here."""
 
@@ -80,6 +84,8 @@ class CommandRunner(Protocol):
 
 class PlainRunner:
     """Unconfined: the command can do whatever the user can. `env` names more variables to pass."""
+
+    is_confined = False
 
     def __init__(
         self, root: str | os.PathLike[str], env: Iterable[str] = (), redact: Redactor | None = None
@@ -105,6 +111,14 @@ def _only_harmless(environment: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name in _INHERITED}
 
 
+def check_command(command: str) -> None:
+    size = len(os.fsencode(command))
+    if "\0" in command or size > MAX_COMMAND_BYTES:  # guard: malformed-arguments
+        raise ToolError(
+            f"A command cannot hold NUL or exceed {MAX_COMMAND_BYTES:,} bytes. Put it in a script."
+        )
+
+
 async def run_shell(
     prefix: Sequence[str],
     command: str,
@@ -114,11 +128,7 @@ async def run_shell(
     redact: Redactor,
 ) -> CommandResult:
     """Run bash on `command`, under the program `prefix` if there is one."""
-    size = len(os.fsencode(command))
-    if "\0" in command or size > MAX_COMMAND_BYTES:  # guard: malformed-arguments
-        raise ToolError(
-            f"A command cannot hold NUL or exceed {MAX_COMMAND_BYTES:,} bytes. Put it in a script."
-        )
+    check_command(command)
     with _Capture() as capture:
         process = await asyncio.create_subprocess_exec(
             *(*prefix, "bash", "-c", "--", command),

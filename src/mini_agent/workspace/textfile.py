@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import BinaryIO
 
 from mini_agent.errors import ToolError
+from mini_agent.workspace.disk import open_regular
 
 BLOCK_BYTES = 256 * 1024
 MAX_EDIT_BYTES = 32 * 1024 * 1024
@@ -62,6 +63,13 @@ def text_blocks(file: BinaryIO, max_bytes: int = BLOCK_BYTES) -> Iterator[str]:
         held = "\r" if following and text.endswith("\r") else ""
         yield text.removesuffix(held).replace("\r\n", "\n") if "\r" in text else text
         data = following
+
+
+def read_start(path: str) -> str:
+    """The first block of a small file, such as a `.gitignore`; empty if it cannot be read."""
+    with suppress(OSError, ToolError), open_regular(path) as file:
+        return next(text_blocks(file), "")
+    return ""
 
 
 class TextFile:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from operator import attrgetter
+from pathlib import Path
 
 Found = tuple[str, os.DirEntry[str]]
 
@@ -39,3 +40,19 @@ def _list(root: str, folder: str, on_error: Callable[[str, OSError], object]) ->
         entries = []
     prefix = f"{folder}/" if folder else ""
     return iter([(prefix + entry.name, entry) for entry in entries])
+
+
+def remove_tree(path: str) -> None:
+    """Remove a file or folder of ours, if it is there. Some tools make their caches read-only."""
+    if not os.path.isdir(path) or os.path.islink(path):
+        Path(path).unlink(missing_ok=True)
+        return
+
+    def open_up(folder: str) -> bool:
+        os.chmod(os.path.join(path, folder), 0o700)
+        return True
+
+    open_up("")
+    for _, entry in reversed(list(walk(path, enter=open_up))):
+        (os.rmdir if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
+    os.rmdir(path)

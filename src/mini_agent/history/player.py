@@ -2,6 +2,7 @@
 
 The record supplies the model's side and nothing else. It can keep a call from running, if that
 was denied or cut short the first time, but only today's policy can let one run.
+Only what a patch carries is compared: logs and caches differ every time.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from mini_agent.entries import Entry
 from mini_agent.errors import HistoryError
 from mini_agent.history.changes import why_uncovered
 from mini_agent.history.recording import Step, read_scenes
+from mini_agent.history.states import state_at
 from mini_agent.history.tracker import ChangeTracker
 from mini_agent.session_format import Record
 from mini_agent.types import (
@@ -33,6 +35,8 @@ from mini_agent.types import (
     ToolCall,
     ToolCallEvent,
     ToolMessage,
+    ToolResult,
+    WrappedTool,
 )
 
 
@@ -70,7 +74,7 @@ async def replay(
     current: Sequence[Tool] = ()
     for scene in scenes:
         if scene.has_new_tools or not current:
-            current = tracker.track(tools())
+            current = [_ComparedTool(tool, player) for tool in tracker.track(tools())]
         if not scene.replies:
             continue
         player.outcome.ends_with_check = scene.was_checked
@@ -116,6 +120,7 @@ class _Player:
         self._tracker = tracker
         self._policy = policy
         self._emit = emit
+        self._states: dict[str, Entry | None] = {}
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[ModelEvent]:
         reply = self.replies.popleft()
@@ -129,6 +134,11 @@ class _Player:
         if not self.steps[0].was_completed:  # guard: replay-permission
             return Approval(False, "it was denied, refused or cut short when it was recorded")
         return await ask_policy(self._policy, call)
+
+    async def read_expected_paths(self) -> None:
+        root = self._tracker.boundary.root
+        paths = [change.path for change in self.steps[0].changes or () if change.in_patch]
+        self._states = {path: await state_at(root, path) for path in paths}
 
     def watch(self, event: AgentEvent) -> None:
         if self._emit:
@@ -144,7 +154,7 @@ class _Player:
 
     def _compare(self, step: Step, result: ToolMessage, label: str) -> str:
         if step.result is None or not step.was_completed:
-            if step.changes or (step.was_watched and step.changes is None):
+            if step.was_watched and (step.changes is None or any(c.in_patch for c in step.changes)):
                 return "was interrupted while it could change files, so it cannot be repeated"
             return ""
         if result.status != "ran":  # guard: replay-differs
@@ -156,24 +166,39 @@ class _Player:
             self.outcome.remarks.append(f"the output of {label} reads differently")
         if step.changes is None:
             return ""
-        tracked = [c for c in self._tracker.calls[-1:] if c.call_id == result.tool_call_id]
-        made = {change.path: change for call in tracked for change in call.changes}
+        last_call = self._tracker.last_call
+        is_this_calls = last_call.call_id == result.tool_call_id
+        made = {change.path: change for change in last_call.changes if is_this_calls}
         expected = {change.path: change for change in step.changes}
         for path in sorted(made.keys() | expected.keys()):
             change = expected.get(path) or made[path]
+            if not change.in_patch:
+                continue
             if reason := why_uncovered([change]):
                 self.outcome.remarks.append(f"{path} was not compared ({reason})")
             elif path in expected:
-                then, now = _describe(change.after), _describe(self._tracker.scanner.path(path))
+                then, now = _describe(change.after), _describe(self._states.get(path))
                 if then != now:
                     return f"left {path} different: recorded {then}, now {now}"
                 if path in made and _describe(made[path].before) != _describe(change.before):
                     self.outcome.remarks.append(
                         f"{label} overwrote another {path} than it did then"
                     )
-            elif not change.is_folder_only:
+            elif not change.is_folder_only and change.before != change.after:
                 return f"changed {path}, which it did not when it was recorded"
         return ""
+
+
+@dataclass(frozen=True)
+class _ComparedTool(WrappedTool):
+    """Reading files takes time, which an observer does not have. So it is done with the call."""
+
+    player: _Player
+
+    async def execute(self, call: ToolCall) -> ToolResult:
+        result = await self.inner.execute(call)
+        await self.player.read_expected_paths()
+        return result
 
 
 def _describe(entry: Entry | None) -> str:

@@ -1,0 +1,110 @@
+"""What we need to know of a git repository, read from its files. They are all untrusted."""
+
+import hashlib
+import io
+import os
+import re
+from contextlib import suppress
+from functools import cached_property
+
+from mini_agent.errors import ToolError
+from mini_agent.workspace.disk import open_regular
+from mini_agent.workspace.git_index import GitIndex, read_index
+from mini_agent.workspace.patterns import compile_ignore_rules
+from mini_agent.workspace.textfile import read_start
+from mini_agent.workspace.walk import walk
+
+BULK_FOLDERS = frozenset(("objects", "logs", "lfs"))
+"""In a git folder these only grow, and mean nothing without the refs that point into them."""
+# Git writes these in passing, or for another checkout. None of them is the user's work.
+_INCIDENTAL = re.compile(
+    r"worktrees|rr-cache|(FETCH|ORIG)_HEAD|AUTO_MERGE|COMMIT_EDITMSG|sharedindex\..*|.*\.lock|gc\..*"
+)
+
+
+class Repository:
+    """The checkout whose top folder is `top`."""
+
+    def __init__(self, top: str) -> None:
+        self.top = top
+        self.folder = os.path.join(top, ".git")
+        # A worktree's or submodule's `.git` is a file that names the real folder.
+        if named := _first_line(self.folder).removeprefix("gitdir:").strip():
+            self.folder = os.path.join(top, named)
+        self._common = os.path.join(self.folder, _first_line(f"{self.folder}/commondir"))
+
+    @cached_property
+    def index(self) -> GitIndex:
+        return read_index(f"{self.folder}/index", self._id_bytes)
+
+    @cached_property
+    def excludes(self) -> list[str]:
+        """The text of `info/exclude`, and then of the user's global file, which it overrides."""
+        paths = (f"{self._common}/info/exclude", self._global_excludes())
+        return [read_start(os.path.realpath(path)) for path in paths]
+
+    def state(self) -> str:
+        """A digest that a commit, a new branch, staging, a hook or a setting changes."""
+        head = _first_line(f"{self.folder}/HEAD")
+        # In a worktree, the branch lives in the main checkout's folder.
+        branch = _first_line(f"{self._common}/{head[5:]}") if head.startswith("ref: refs/") else ""
+        digest = hashlib.sha256(branch.encode())
+        for path, entry in walk(self.folder, enter=_is_state):
+            if not entry.is_file(follow_symlinks=False) or not _is_state(path):
+                continue
+            if entry.name == "index":
+                contents = read_index(entry.path, self._id_bytes).digest
+            else:
+                contents = read_start(entry.path)
+            digest.update(ascii((path, contents)).encode())
+        return digest.hexdigest()[:16]
+
+    @cached_property
+    def _id_bytes(self) -> int:
+        config = read_start(f"{self._common}/config")
+        return 32 if re.search(r"(?i)objectformat\s*=\s*sha256", config) else 20
+
+    def _global_excludes(self) -> str:
+        user_folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        user_configs = [os.path.expanduser("~/.gitconfig"), f"{user_folder}/git/config"]
+        if chosen := os.environ.get("GIT_CONFIG_GLOBAL"):
+            user_configs = [chosen]
+        for config in (f"{self._common}/config", *user_configs, "/etc/gitconfig"):
+            if named := self._excludes_named_in(config):
+                return os.path.join(self.top, os.path.expanduser(named))
+        return f"{user_folder}/git/ignore"
+
+    def _excludes_named_in(self, config: str) -> str:
+        text = read_start(os.path.realpath(config))
+        # Most settings files have neither, and then the import is not worth its time.
+        if not re.search(r"(?i)excludesfile|include", text):
+            return ""
+        from dulwich.config import ConfigFile
+
+        with suppress(KeyError, ValueError, ToolError):
+            parsed = ConfigFile.from_file(
+                io.BytesIO(text.encode()),
+                config_dir=os.path.dirname(config),
+                file_opener=lambda path: open_regular(os.path.realpath(path)),
+                condition_matchers={"gitdir:": self._lies_in},
+            )
+            return os.fsdecode(parsed.get("core", "excludesFile"))
+        return ""
+
+    def _lies_in(self, pattern: str) -> bool:
+        """The condition of an `includeIf "gitdir:..."`."""
+        pattern = os.path.expanduser(pattern) + "**" * pattern.endswith("/")
+        anchored = pattern if pattern.startswith("/") else f"**/{pattern}"
+        return bool(compile_ignore_rules(anchored)(f"{self.folder.lstrip('/')}/"))
+
+
+def _is_state(path: str) -> bool:
+    above, _, name = f"/{path}".rpartition("/")
+    if "/refs" in above:
+        # A branch can have any name. What a fetch brings is not the user's work.
+        return not (above.endswith("/refs") and name == "remotes")
+    return name not in BULK_FOLDERS and not _INCIDENTAL.fullmatch(name)
+
+
+def _first_line(path: str) -> str:
+    return read_start(path).partition("\n")[0].replace("\0", "")

@@ -1,0 +1,202 @@
+"""What is in a tree, and what has changed in it since the last look.
+
+An index has a stamp for every path. `refresh` brings it up to date in one of two ways:
+
+- The quick way asks a `Watcher` which files have changed, and looks only at those.
+- The sure way lists the whole tree. It is taken the first time, for small trees, and whenever the
+  watcher is missing or does not know.
+
+Both give the same answer, so nothing else needs to know which was taken. Whoever wants to hear of
+changes calls `follow`.
+"""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Collection, Iterable
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from mini_agent.cancellation import Pacer
+from mini_agent.errors import TreeTooLargeError
+from mini_agent.workspace.fingerprint import is_settled, stamp_of, status_in, version_of
+from mini_agent.workspace.git import BULK_FOLDERS
+from mini_agent.workspace.walk import walk
+
+if TYPE_CHECKING:
+    from mini_agent.workspace.watcher import Watcher
+
+MAX_PATHS = 1_000_000
+# Closing a watcher takes about 10 ms, in which a tree of this size can be listed many times.
+MIN_PATHS_TO_WATCH = 256
+_KERNEL_FOLDERS = ("/proc", "/sys", "/dev", "/run")
+
+
+class Index:
+    """Paths start at `root`. The folders in `skip`, given as absolute paths, are not entered.
+
+    With `dotfiles_only`, other regular files are left out, which saves most of the work.
+    """
+
+    def __init__(self, root: str, skip: Iterable[str] = (), *, dotfiles_only: bool = False) -> None:
+        self.root = root
+        self.stamps: dict[str, bytes] = {}
+        self.unreadable: set[str] = set()
+        """The folders that could not be listed."""
+        self._prefix = os.path.join(root, "")
+        self._skipped = {*skip, *_KERNEL_FOLDERS}
+        self._dotfiles_only = dotfiles_only
+        self._children: dict[str, set[str]] = {}
+        self._versions: dict[str, str] = {}
+        self._unsettled: set[str] = set()
+        self._followers: list[set[str]] = []
+        self._watcher: Watcher | None = None
+        self._can_watch = True
+        self._is_whole = False
+        self._pacer = Pacer()
+
+    def follow(self) -> set[str]:
+        """A set to which each path is added whenever it may have changed. Empty it as you like."""
+        self._followers.append(set(self.stamps))
+        return self._followers[-1]
+
+    async def refresh(self, also: Collection[str] = ()) -> None:
+        """`also` names files to look at in any case, such as those with other hard links."""
+        changed = self._watcher.changed_files() if self._watcher else None
+        was_whole, self._is_whole = self._is_whole, False
+        if changed is None or not was_whole or not self._look_at(changed, also):
+            await self._list_all()
+        # If a signal cancels the work above, the next refresh has to list the tree again.
+        self._is_whole = True
+
+    def close(self) -> None:
+        """Stop watching. The index still works, by listing."""
+        self._can_watch = False
+        if self._watcher:
+            self._watcher.close()
+            self._watcher = None
+
+    def version(self, folder: str) -> str:
+        """A digest of the names, sizes and times below `folder`. Moving it changes none of them."""
+        unknown = [folder]
+        for path in unknown:
+            unknown += (c for c in self._children.get(path, ()) if self._lacks_version(c))
+        for path in reversed(unknown):
+            lines = sorted(map(self._describe, self._children.get(path, ())))
+            digest = hashlib.sha256(os.fsencode("\0".join(lines)))
+            self._versions[path] = digest.hexdigest()[:16]
+        return self._versions[folder]
+
+    def _lacks_version(self, path: str) -> bool:
+        return path in self._children and path not in self._versions
+
+    def _describe(self, path: str) -> str:
+        name = path.rpartition("/")[2]
+        if path in self._children:
+            return f"{name}/{self._versions[path]}"
+        return f"{name}/{version_of(status_in(self.stamps[path]))}"
+
+    def _look_at(self, changed: set[str], also: Collection[str]) -> bool:
+        """The quick way. Returns False if it turns out not to be enough."""
+        now = time.time_ns()
+        for path in changed.union(also):
+            try:
+                status = os.lstat(self._prefix + path)
+            except OSError:
+                self._remove(path)
+                continue
+            # The file's other names have changed with it, and no event says which they are.
+            has_other_names = status.st_nlink > 1 and path in changed
+            if has_other_names or stat.S_ISDIR(status.st_mode):  # guard: missed-change
+                return False
+            if self._is_wanted(path.rpartition("/")[2], stat.S_ISREG(status.st_mode)):
+                self._put(path, status, now)
+                if path in changed:
+                    self._report(path)
+        return True
+
+    async def _list_all(self) -> None:
+        self._start_watching()
+        now = time.time_ns()
+        gone = set(self.stamps)
+        unreadable: set[str] = set()
+        # A change within one tick of the last listing may have left these stamps as they were.
+        for path in self._unsettled:  # guard: missed-change
+            self._report(path)
+        self._unsettled = set()
+
+        def note_error(folder: str, error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError | NotADirectoryError) or not folder:
+                unreadable.add(folder)
+
+        self._enter("")
+        found = walk(self.root, enter=self._enter, on_error=note_error)
+        for count, (path, entry) in enumerate(found):
+            if not self._is_wanted(entry.name, entry.is_file(follow_symlinks=False)):
+                continue
+            try:
+                self._put(path, entry.stat(follow_symlinks=False), now)
+                gone.discard(path)
+            except OSError as error:
+                note_error(path.rpartition("/")[0], error)
+            if count % 256 == 0:
+                await self._pacer.breathe()
+            if len(self.stamps) - len(gone) > MAX_PATHS:  # guard: endless-tree
+                raise TreeTooLargeError(f"{self.root} holds more than {MAX_PATHS:,} paths")
+        for path in gone:
+            self._remove(path)
+        for path in unreadable ^ self.unreadable:
+            self._report(path)
+        self.unreadable = unreadable
+
+    def _start_watching(self) -> None:
+        if self._watcher or not self._can_watch:
+            return
+        known = self.stamps or list(islice(walk(self.root, enter=self._enter), MIN_PATHS_TO_WATCH))
+        if len(known) >= MIN_PATHS_TO_WATCH or (self._dotfiles_only and self.stamps):
+            from mini_agent.workspace.watcher import Watcher
+
+            try:
+                self._watcher = Watcher(self.root)
+            except OSError:
+                self.close()
+
+    def _enter(self, folder: str) -> bool:
+        above, _, name = f"/{folder}".rpartition("/")
+        is_gits_bulk = name in BULK_FOLDERS and "/.git/" in f"{above}/" and "/refs" not in above
+        if is_gits_bulk or self._prefix + folder in self._skipped:
+            return False
+        if self._watcher:
+            try:
+                self._watcher.watch(folder)
+            except OSError:  # guard: missed-change
+                self.close()
+        return True
+
+    def _is_wanted(self, name: str, is_regular: bool) -> bool:
+        return not (self._dotfiles_only and is_regular) or name[0] == "."
+
+    def _put(self, path: str, status: os.stat_result, now: int) -> None:
+        if not is_settled(status.st_ctime_ns, now):
+            self._unsettled.add(path)
+        stamp = stamp_of(status)
+        if self.stamps.get(path) != stamp:
+            self.stamps[path] = stamp
+            self._children.setdefault(path.rpartition("/")[0], set()).add(path)
+            self._report(path)
+
+    def _remove(self, path: str) -> None:
+        if self.stamps.pop(path, None):
+            folder = path.rpartition("/")[0]
+            self._children[folder].discard(path)
+            if not self._children[folder]:
+                del self._children[folder]
+            self._report(path)
+
+    def _report(self, path: str) -> None:
+        for follower in self._followers:
+            follower.add(path)
+        while self._versions and path:
+            path = path.rpartition("/")[0]
+            self._versions.pop(path, None)
