@@ -28,7 +28,11 @@ class Pacer:
     def __init__(self) -> None:
         self._due = 0.0
 
+    def is_due(self) -> bool:
+        """For a very tight loop, where even awaiting `breathe` would show."""
+        return time.monotonic() >= self._due
+
     async def breathe(self) -> None:
-        if time.monotonic() >= self._due:
+        if self.is_due():
             await asyncio.sleep(0)
             self._due = time.monotonic() + 0.01

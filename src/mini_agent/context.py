@@ -118,13 +118,14 @@ def _units(messages: Sequence[Message]) -> Iterator[list[Message]]:
 
 
 def _size(messages: Sequence[Message]) -> int:
-    size = sum(len(message.content) for message in messages)
+    size = 0
     for message in messages:
+        size += len(message.content)
         if isinstance(message, AssistantMessage):
-            data = [call.input for call in message.tool_calls]
-            data += [message.provider_data] if message.provider_data else []
-            size += sum(len(call.name) for call in message.tool_calls)
-            size += sum(len(to_json(item).decode()) for item in data)
+            for call in message.tool_calls:
+                size += len(call.name) + len(to_json(call.input).decode())
+            if message.provider_data:
+                size += len(to_json(message.provider_data).decode())
     return size
 
 

@@ -63,6 +63,9 @@ class Redactor:
 
     def stream(self, pieces: Iterable[str]) -> Iterator[str]:
         """Redact a text that comes in pieces, so that a key is found across their edges too."""
+        return self._stream(pieces) if _secrets else iter(pieces)
+
+    def _stream(self, pieces: Iterable[str]) -> Iterator[str]:
         remaining = iter(pieces)
         text = next(remaining, "")
         for piece in remaining:

@@ -140,15 +140,15 @@ class FileSession(MemorySession):
             raise
 
 
-def read_records(path: str | os.PathLike[str]) -> Iterator[Record]:
+def read_records(path: str | os.PathLike[str], *, with_notes: bool = True) -> Iterator[Record]:
     """Stream a session's messages and notes, without locking or changing the file."""
     with _translated(path, "read"), _open(path, os.O_RDONLY) as file:
-        yield from RecordReader(file, path)
+        yield from RecordReader(file, path, with_notes=with_notes)
 
 
 def load_session(path: str | os.PathLike[str]) -> list[Message]:
     """The messages as recorded. A session that does not exist yet has none."""
-    return messages_in(read_records(path)) if os.path.lexists(path) else []
+    return messages_in(read_records(path, with_notes=False)) if os.path.lexists(path) else []
 
 
 def try_lock(descriptor: int) -> bool:

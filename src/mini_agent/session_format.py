@@ -46,16 +46,21 @@ def encode_message(message: Message) -> bytes:
 
 
 def encode_note(note: Note) -> bytes:
-    data = adapter_for(type(note)).dump_python(note)
+    data = adapter_for(type(note)).serializer.to_python(note)
     return to_json({"type": note.kind, **data}) + b"\n"
+
+
+def is_message(data: dict[str, Any]) -> bool:
+    return "role" in data or data["type"] == "message"
 
 
 def decode_record(data: dict[str, Any]) -> Record:
     """Raises `ValueError` if a record of a known kind has the wrong shape."""
-    if data["type"] == "message" or "role" in data:
-        return _message_adapter().validate_python(data)
+    if is_message(data):
+        message: Message = _message_adapter().validator.validate_python(data)
+        return message
     if kind := NOTE_KINDS.get(data["type"]):
-        note: Note = adapter_for(kind).validate_python(data)
+        note: Note = adapter_for(kind).validator.validate_python(data)
         return note
     return UnknownNote(data.pop("type"), data, time=str(data.pop("time", "")))
 
@@ -78,7 +83,10 @@ def describe_invalid(error: ValueError) -> str:
 class RecordReader:
     """Streams a file's records. Afterwards `fragment` holds the torn last line, if any."""
 
-    def __init__(self, file: BinaryIO, name: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, file: BinaryIO, name: str | os.PathLike[str], *, with_notes: bool = True
+    ) -> None:
+        self._with_notes = with_notes
         self._file = file
         self._name = name
         self._open_calls: list[ToolCall] = []  # the next one last
@@ -99,7 +107,9 @@ class RecordReader:
             if line.isspace():
                 continue
             try:
-                yield self._parse(line)
+                data = parse_object(line)
+                if self._with_notes or is_message(data):
+                    yield self._decode(data)
             except ValueError as error:
                 if line.endswith(b"\n"):  # guard: corrupt-session
                     raise SessionError(
@@ -122,8 +132,7 @@ class RecordReader:
                 f"release reads up to version {VERSION}; a newer mini-agent may open it"
             )
 
-    def _parse(self, line: bytes) -> Record:
-        data = parse_object(line)
+    def _decode(self, data: dict[str, Any]) -> Record:
         if data["type"] == CallJudged.kind and "effect" not in data and self._open_calls:
             data["effect"] = effect_of_old_call(self._open_calls[-1].name)
         if data.get("role") == "tool" and "status" not in data:

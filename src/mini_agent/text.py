@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass, replace
+from functools import cache
+from types import NoneType
 from typing import Any, TypeVar
 
 from mini_agent.types import AssistantMessage, Message, ToolCall
@@ -37,23 +39,37 @@ def map_json(value: object, change: Callable[[str], str], depth: int = 0) -> obj
     """Copy `value` as plain JSON data, passing each string through `change`."""
     if isinstance(value, str):
         return change(value)
-    if isinstance(value, dict | Mapping) and depth < _MAX_DEPTH:
+    if isinstance(value, (int, NoneType)):
+        return value
+    if isinstance(value, (dict, Mapping)) and depth < _MAX_DEPTH:
         return {change(str(key)): map_json(item, change, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple) and depth < _MAX_DEPTH:
+    if isinstance(value, (list, tuple)) and depth < _MAX_DEPTH:
         return [map_json(item, change, depth + 1) for item in value]
-    if isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value)):
+    if isinstance(value, float) and math.isfinite(value):
         return value
     return "[not representable as JSON]"
 
 
 def map_fields(value: Any, change: Callable[[str], str]) -> Any:
-    """Copy a note or an event, and the dataclasses in it, passing each string through `change`."""
+    """Pass each string of a note or an event, and of the dataclasses in it, through `change`."""
+    if isinstance(value, str):
+        return change(value)
     if isinstance(value, list) and all(map(is_dataclass, value)):
         return [map_fields(item, change) for item in value]
-    if not is_dataclass(value) or isinstance(value, type):
+    if not hasattr(value, "__dataclass_fields__"):
         return map_json(value, change)
-    names = [field.name for field in fields(value) if field.metadata != VERBATIM]
-    return replace(value, **{name: map_fields(getattr(value, name), change) for name in names})
+    changed = {}
+    for name in _text_fields(value.__class__):
+        old = getattr(value, name)
+        new = map_fields(old, change)
+        if new != old:
+            changed[name] = new
+    return replace(value, **changed) if changed else value
+
+
+@cache
+def _text_fields(kind: Any) -> list[str]:
+    return [f.name for f in fields(kind) if f.metadata != VERBATIM and f.type not in (int, bool)]
 
 
 def map_message(message: AnyMessage, change: Callable[[str], str]) -> AnyMessage:

@@ -9,6 +9,7 @@ import pytest
 
 from mini_agent import MiniAgentError
 from mini_agent.history import Store, limits, mirror, store
+from mini_agent.history.pending import RESERVE_BYTES
 from mini_agent.tools import edit_file
 from mini_agent.workspace import index
 from tests.history.conftest import History
@@ -117,14 +118,14 @@ class TestTheStoresSize:
     )
     async def test_a_refused_call_stores_nothing(self, history, workspace, monkeypatch, refused):
         monkeypatch.setattr(edit_file, "MAX_EDIT_BYTES", 100)
-        lay_out(workspace, {"a": "x" * 200, "d/b": "x"})
+        lay_out(workspace, {"a": "x" * 20_000, "d/b": "x"})
         await history.run(refused)
         assert history.results[0].is_error
-        assert Store().size() == 0
+        assert Store().size() < 1000
 
     @pytest.mark.threat("endless-cache")
     async def test_other_workspaces_copies_are_a_bounded_cache(self, tmp_path, monkeypatch):
-        monkeypatch.setattr(store, "MAX_COPIES_BYTES", 150_000)
+        monkeypatch.setattr(store, "MAX_COPIES_BYTES", 500_000)
         histories = [History(tmp_path / name, tmp_path / f"{name}.jsonl") for name in "abcde"]
         for history in histories:
             lay_out(history.workspace, {"kept": "x" * 100_000, "a": "old"})
@@ -144,7 +145,7 @@ class TestTheStoresSize:
         for version in range(9):
             lay_out(workspace, {"a": f"{version}" * 100_000})
             await history.run(bash("true"))
-        assert Store().size() < 350_000
+        assert Store().size() < 350_000 + RESERVE_BYTES
 
 
 @pytest.mark.threat("lost-copy")

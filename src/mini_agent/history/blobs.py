@@ -15,12 +15,16 @@ from mini_agent.cancellation import Pacer
 from mini_agent.errors import HistoryError
 from mini_agent.workspace.disk import open_private
 from mini_agent.workspace.fingerprint import BLOCK_BYTES, blocks_of, digest_of
+from mini_agent.workspace.walk import walk
 
 BLOCK_LIST = ".blocks"
 
 
 class Blobs:
-    def __init__(self, folder: Path) -> None:
+    """What `sparing` holds already is not written again here."""
+
+    def __init__(self, folder: Path, sparing: "Blobs | None" = None) -> None:
+        self._holders = [self, sparing] if sparing else [self]
         self.folder = str(folder)
         self._pacer = Pacer()
 
@@ -86,7 +90,9 @@ class Blobs:
         return Path(self.path(digest) + BLOCK_LIST).read_text(errors="replace").split()
 
     def has_room_for(self, size: int) -> bool:
-        return shutil.disk_usage(self.folder).free > size
+        with suppress(OSError):
+            return shutil.disk_usage(self.folder).free > size
+        return False
 
     def take_all_of(self, other: "Blobs") -> None:
         """Move another folder's blobs here. Both must be on one disk."""
@@ -95,12 +101,14 @@ class Blobs:
                 self._place(str(path), path.name)
 
     def __iter__(self) -> Iterator[Path]:
-        return (path for path in Path(self.folder).rglob("*") if not path.is_dir())
+        return (Path(entry.path) for _, entry in walk(self.folder) if not entry.is_dir())
 
     def _write(self, name: str, data: bytes) -> None:
-        with suppress(FileNotFoundError):
+        for holder in self._holders:
             # A power cut can leave a blob short.
-            if os.stat(self.path(name)).st_size == len(data):
+            if os.access(holder.path(name), os.F_OK) and os.stat(holder.path(name)).st_size == len(
+                data
+            ):
                 return
         staging = f"{self.folder}/{os.urandom(8).hex()}.tmp"
         with keeping_in(self.folder):

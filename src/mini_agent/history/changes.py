@@ -122,7 +122,7 @@ def read_runs(notes: Iterable[Note]) -> list[RecordedRun]:
 def unfinished_call(notes: list[Note]) -> CallWatched | None:
     """The session's last watched call, if its changes were never recorded."""
     for note in reversed(notes):
-        if isinstance(note, CallWatched | FilesChanged):
+        if isinstance(note, (CallWatched, FilesChanged)):
             return note if isinstance(note, CallWatched) else None
     return None
 

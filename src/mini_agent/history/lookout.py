@@ -12,13 +12,15 @@ from dataclasses import replace
 
 from mini_agent.entries import Change, Entry, is_folder
 from mini_agent.errors import HistoryError, TreeTooLargeError
-from mini_agent.history.blobs import Blobs
+from mini_agent.history import limits
+from mini_agent.history.blobs import Blobs, keeping_in
 from mini_agent.history.mirror import NOT_IN_PACK, Mirror, Row
 from mini_agent.history.pending import RESERVE_BYTES, PendingCall, PendingFile
 from mini_agent.history.scanner import Rows, Scanner
-from mini_agent.history.states import state_at, status_at, uncopied
+from mini_agent.history.states import only_digest, read_entry, status_at, uncopied
 from mini_agent.history.store import Store
 from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.fingerprint import Status
 from mini_agent.workspace.git import Repository
 from mini_agent.workspace.index import Index
 from mini_agent.workspace.walk import remove_tree
@@ -35,12 +37,18 @@ class Lookout:
         self._mirror = Mirror(self.folder)
         self.scanner = Scanner(boundary, self.index, self._mirror, [*own, *boundary.records])
         # Old contents wait here, and join the blobs only if the call does change something.
-        self._staged = Blobs(self.folder / "staged")
+        self._staged = Blobs(self.folder / "staged", sparing=store.blobs)
         self._new_rows: Rows | None = None
+        self._old_sizes: dict[str, int] = {}
 
     async def look_at_paths(self, call_id: str, paths: Iterable[str]) -> PendingCall:
         root = self.boundary.root
-        named = {path: await state_at(root, path, self._stage) for path in paths}
+        statuses = {path: status_at(root, path) for path in paths}
+        self._old_sizes = {path: status.size for path, status in statuses.items() if status}
+        named = {
+            path: status and await read_entry(os.path.join(root, path), status, self._stage)
+            for path, status in statuses.items()
+        }
         return PendingCall(call_id, is_confined=True, named=named)
 
     async def look_at_tree(self, call_id: str, *, is_confined: bool, afresh: bool) -> PendingCall:
@@ -63,7 +71,10 @@ class Lookout:
 
     async def look_again(self, call: PendingCall) -> tuple[list[Change], str]:
         """What has changed, and what could not be seen. Record both, and then call `finish`."""
-        self.pending.free_reserve()  # guard: full-disk
+        if call.named is None and not self.store.blobs.has_room_for(
+            RESERVE_BYTES
+        ):  # guard: full-disk
+            self.pending.free_reserve()
         self._new_rows = None
         if call.named is not None:
             return await self._compare_paths(call.named), ""
@@ -84,25 +95,34 @@ class Lookout:
         return changes, "; ".join(gaps)
 
     def finish(self) -> None:
-        self.pending.remove()
-        remove_tree(self._staged.folder)
+        self.pending.clear()
+        if os.access(self._staged.folder, os.F_OK):
+            remove_tree(self._staged.folder)
         rows, self._new_rows = self._new_rows, None
         if rows is not None:
             self.scanner.commit(rows)
 
     async def _stage(self, blocks: Iterable[bytes]) -> str:
-        self.store.private_folder("copies", self.folder.name, "staged")
+        with keeping_in(self.folder):
+            os.makedirs(self._staged.folder, mode=0o700, exist_ok=True)
         return await self._staged.put(blocks)
 
     async def _compare_paths(self, named: dict[str, Entry | None]) -> list[Change]:
+        root = self.boundary.root
         changes = []
         for path, before in sorted(named.items()):
-            after = await state_at(self.boundary.root, path)
+            status = status_at(root, path)
+            # A file of another size has surely changed, so it can be kept as it is hashed.
+            if status and stat.S_ISREG(status.mode) and status.size != self._old_sizes.get(path):
+                after = await self._keep_file(path, status)
+            else:
+                after = status and await read_entry(os.path.join(root, path), status, only_digest)
+                after = after if after == before else await self._keep_new(path, after)
             if after != before:
                 changes.append(Change(path, before, after))
         if any(change.before for change in changes):
             self.store.blobs.take_all_of(self._staged)
-        return [replace(c, after=await self._keep_new(c.path, c.after)) for c in changes]
+        return changes
 
     async def _compare_rows(self, rows: Rows, is_confined: bool) -> list[Change]:
         """Old contents are kept first. If the disk is nearly full, undo needs only those."""
@@ -131,16 +151,21 @@ class Lookout:
         return row.entry
 
     async def _keep_new(self, path: str, entry: Entry | None) -> Entry | None:
-        """New contents are only for the patch and for redo, so they must not fill the disk."""
         if entry is None or entry.kind != "file":
             return entry
-        blobs, root = self.store.blobs, self.boundary.root
-        status = status_at(root, path)
-        if status is None or blobs.size(entry.content) == status.size:
+        status = status_at(self.boundary.root, path)
+        if status is None or self.store.blobs.size(entry.content) == status.size:
             return status and entry
+        return await self._keep_file(path, status)
+
+    async def _keep_file(self, path: str, status: Status) -> Entry | None:
+        """New contents are only for the patch and for redo, so they must not fill the disk."""
+        blobs = self.store.blobs
         with suppress(HistoryError):
-            if blobs.has_room_for(status.size + RESERVE_BYTES):
-                return await state_at(root, path, blobs.put)
+            if status.size > limits.MAX_FILE_BYTES or blobs.has_room_for(
+                status.size + RESERVE_BYTES
+            ):
+                return await read_entry(os.path.join(self.boundary.root, path), status, blobs.put)
         return uncopied("unkept", status)  # guard: full-disk
 
     def _surroundings(self, is_confined: bool) -> dict[str, str]:

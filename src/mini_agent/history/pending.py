@@ -6,16 +6,17 @@ there is room to record the call even if the call fills the disk.
 """
 
 import asyncio
+import errno
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mini_agent.entries import Digest, State, WorkspacePath
 from mini_agent.history.blobs import keeping_in
-from mini_agent.history.store import PENDING
+from mini_agent.history.store import PENDING, has_pending_call
 from mini_agent.session_format import adapter_for
-from mini_agent.workspace.disk import open_private
 
 RESERVE_BYTES = 256 * 1024
 _HEARTBEAT_SECONDS = 0.05
@@ -39,31 +40,37 @@ class PendingCall:
 
 
 class PendingFile:
+    """Its first line is the call, and is empty between calls. Making a file each time is slower."""
+
     def __init__(self, folder: Path) -> None:
-        self._path = folder / PENDING
+        self._folder = folder
+        self._path = str(folder / PENDING)
         self._length = 0
 
     def write(self, call: PendingCall) -> PendingCall:
         """Returns `call` with the time at which it started."""
-        with keeping_in(self._path.parent):
-            try:
-                with open_private(self._path, "wb") as file:
-                    call = replace(call, started=os.fstat(file.fileno()).st_mtime_ns)
-                    self._length = file.write(adapter_for(PendingCall).dump_json(call))
-                    file.write(b" " * RESERVE_BYTES if call.named is None else b"")
-            except OSError:
-                self.remove()
-                raise
+        with keeping_in(self._folder), self._opened() as descriptor:
+            os.utime(descriptor)
+            status = os.fstat(descriptor)
+            call = replace(call, started=status.st_mtime_ns)
+            line = adapter_for(PendingCall).serializer.to_json(call) + b"\n"
+            self._length = len(line)
+            needs_reserve = call.named is None and status.st_size < RESERVE_BYTES
+            data = line.ljust(RESERVE_BYTES) if needs_reserve else line
+            if os.pwrite(descriptor, data, 0) < len(data):  # guard: full-disk
+                os.ftruncate(descriptor, 0)
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return call
 
     def read(self) -> tuple[PendingCall, int] | None:
         """The call that was left behind, if any, and when its agent was last alive."""
-        with suppress(FileNotFoundError):
-            data = self._path.read_bytes().rstrip()
-            self._length = len(data)
-            # If this does not parse, the agent died while writing it, before the call began.
-            with suppress(ValueError):
-                return adapter_for(PendingCall).validate_json(data), self._path.stat().st_mtime_ns
+        if not has_pending_call(self._folder):
+            return None
+        # If the line does not parse, the agent died while writing it, before the call began.
+        with suppress(ValueError), open(self._path, "rb") as file:
+            line = file.readline()
+            self._length = len(line)
+            return adapter_for(PendingCall).validate_json(line), os.fstat(file.fileno()).st_mtime_ns
         return None
 
     async def keep_touching(self) -> None:
@@ -74,10 +81,18 @@ class PendingFile:
 
     def free_reserve(self) -> None:
         with suppress(OSError):
-            status = self._path.stat()
-            if status.st_size > self._length:
-                os.truncate(self._path, self._length)
-                os.utime(self._path, ns=(status.st_atime_ns, status.st_mtime_ns))
+            status = os.stat(self._path)
+            os.truncate(self._path, self._length)
+            os.utime(self._path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
-    def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
+    def clear(self) -> None:
+        with keeping_in(self._folder), self._opened() as descriptor:
+            os.pwrite(descriptor, b"\n", 0)
+
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)

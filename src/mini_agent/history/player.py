@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from mini_agent.agent import run_agent
 from mini_agent.approval import ask_policy, deny_bash_by_default
-from mini_agent.entries import Entry
+from mini_agent.entries import Change, Entry
 from mini_agent.errors import HistoryError
 from mini_agent.history.changes import why_uncovered
 from mini_agent.history.recording import Step, read_scenes
@@ -135,10 +135,17 @@ class _Player:
             return Approval(False, "it was denied, refused or cut short when it was recorded")
         return await ask_policy(self._policy, call)
 
-    async def read_expected_paths(self) -> None:
+    async def read_expected_paths(self, call_id: str) -> None:
         root = self._tracker.boundary.root
         paths = [change.path for change in self.steps[0].changes or () if change.in_patch]
-        self._states = {path: await state_at(root, path) for path in paths}
+        self._states = {path: change.after for path, change in self._made(call_id).items()}
+        for path in paths:
+            if path not in self._states:
+                self._states[path] = await state_at(root, path)
+
+    def _made(self, call_id: str) -> dict[str, Change]:
+        last_call = self._tracker.last_call
+        return {c.path: c for c in last_call.changes} if last_call.call_id == call_id else {}
 
     def watch(self, event: AgentEvent) -> None:
         if self._emit:
@@ -166,9 +173,7 @@ class _Player:
             self.outcome.remarks.append(f"the output of {label} reads differently")
         if step.changes is None:
             return ""
-        last_call = self._tracker.last_call
-        is_this_calls = last_call.call_id == result.tool_call_id
-        made = {change.path: change for change in last_call.changes if is_this_calls}
+        made = self._made(result.tool_call_id)
         expected = {change.path: change for change in step.changes}
         for path in sorted(made.keys() | expected.keys()):
             change = expected.get(path) or made[path]
@@ -197,7 +202,7 @@ class _ComparedTool(WrappedTool):
 
     async def execute(self, call: ToolCall) -> ToolResult:
         result = await self.inner.execute(call)
-        await self.player.read_expected_paths()
+        await self.player.read_expected_paths(call.id)
         return result
 
 

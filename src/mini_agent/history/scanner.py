@@ -110,8 +110,8 @@ class Scanner:
         entries = (known[p].entry for p in paths if p in known and known[p].kind in WHY_UNCOPIED)
         look = _Look(afresh, {} if afresh else {e.inode: e for e in entries}, too_heavy)
         touched_holders = set()
-        for count, path in enumerate(paths):
-            if count % 256 == 0:
+        for path in paths:
+            if self._pacer.is_due():
                 await self._pacer.breathe()
             holder = self._holder(path.rpartition("/")[0], look)
             if holder != _IN_THE_OPEN or path not in stamps or path in self._own:

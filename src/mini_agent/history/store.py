@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 MAX_COPIES_BYTES = 4 * 1024 * 1024 * 1024
 PENDING = "call"
-"""In a workspace's copy, the file that stands for a call in progress, or for a killed one."""
+"""In a workspace's copy, the file that describes a call in progress, or a killed one."""
 _HEADER_BYTES = 100
 
 
@@ -107,16 +107,14 @@ class Store:
         """Other workspaces' copies are a cache. Past its limit, the least recently used go."""
         room = MAX_COPIES_BYTES
         others = [folder for folder in sparing.parent.iterdir() if folder != sparing]
-        for folder in sorted(others, key=os.path.getmtime, reverse=True):
+        for folder in sorted(others, key=_last_used, reverse=True):
             room -= _size_of(str(folder))
             if room >= 0:
                 continue
             with suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                if not (folder / PENDING).exists():  # guard: endless-cache
-                    used = folder.stat().st_mtime
+                if not has_pending_call(folder):  # guard: endless-cache
                     for path in folder.iterdir():
                         remove_tree(str(path))
-                    os.utime(folder, (used, used))
 
     def size(self) -> int:
         return _size_of(str(self.folder))
@@ -142,6 +140,18 @@ def _locked(folder: str | Path, operation: int) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def has_pending_call(copy_folder: Path) -> bool:
+    with suppress(OSError), open(f"{copy_folder}/{PENDING}", "rb", buffering=0) as file:
+        return file.read(1) == b"{"
+    return False
+
+
+def _last_used(copy_folder: Path) -> float:
+    with suppress(OSError):
+        return os.path.getmtime(copy_folder / PENDING)
+    return 0
 
 
 def _size_of(folder: str) -> int:

@@ -9,16 +9,14 @@ import os
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 from mini_agent.entries import Entry
 from mini_agent.errors import RefusalError, ToolError
 from mini_agent.history import limits
 from mini_agent.history.changes import RecordedRun, unfinished_call
-from mini_agent.history.lookout import Lookout
 from mini_agent.history.patch_rules import PatchRules
-from mini_agent.history.pending import PendingCall
-from mini_agent.history.recovery import changes_of_killed, settle
 from mini_agent.history.store import Store
 from mini_agent.journal import Journal
 from mini_agent.notes import CallWatched, FilesChanged, RunEnded, RunStarted
@@ -39,6 +37,11 @@ from mini_agent.workspace.disk import parents, staging_path
 from mini_agent.workspace.runner import CommandResult, CommandRunner
 from mini_agent.workspace.turns import taking_turn
 
+# Most of what looks at files is imported when a call first needs it, since many runs only read.
+if TYPE_CHECKING:
+    from mini_agent.history.lookout import Lookout
+    from mini_agent.history.pending import PendingCall
+
 _MAX_TASK_CHARS = 200
 
 
@@ -57,7 +60,6 @@ class ChangeTracker:
         self.journal = journal or Journal(session)
         self.boundary = boundary
         self.store = store or Store()
-        self.lookout = Lookout(boundary, self.store)
         self.own_runs: set[int] = set()
         """The numbers of the runs that this tracker has recorded, which nobody can have forged."""
         self._stack = ExitStack()
@@ -67,13 +69,20 @@ class ChangeTracker:
 
     def __enter__(self) -> Self:
         self._stack.enter_context(self.store.locked())
-        self._stack.callback(self.lookout.index.close)
-        self.boundary.index = self.lookout.index
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._stack:
             self.end_open_run(error)
+
+    @cached_property
+    def lookout(self) -> "Lookout":
+        from mini_agent.history.lookout import Lookout
+
+        lookout = Lookout(self.boundary, self.store)
+        self.boundary.index = lookout.index
+        self._stack.callback(lookout.index.close)
+        return lookout
 
     async def start_run(self, task: str, details: RunStarted | None = None) -> None:
         """Open a run, which is what one undo takes back. `details` are for the audit."""
@@ -119,6 +128,8 @@ class ChangeTracker:
     async def recover(self) -> None:
         """If the session's last call was killed, record its changes now."""
         if call := unfinished_call(self.session.notes):
+            from mini_agent.history.recovery import changes_of_killed
+
             async with self.turn():
                 self.journal.note(await changes_of_killed(call, self.session.notes, self.lookout))
 
@@ -139,6 +150,8 @@ class ChangeTracker:
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         """Have the workspace to ourselves, with any killed call in it settled."""
+        from mini_agent.history.recovery import settle
+
         async with taking_turn(self.boundary.root, lambda: self.journal.tell(Waiting())):
             with self.store.using_copy(self.lookout.folder):
                 await settle(self.lookout)  # guard: two-runs
@@ -186,7 +199,7 @@ class ChangeTracker:
         self._has_seen_tree = False
         self._has_unpassed_check = False
 
-    async def _look_at_tree(self, call_id: str, is_confined: bool) -> PendingCall:
+    async def _look_at_tree(self, call_id: str, is_confined: bool) -> "PendingCall":
         afresh = not self._has_seen_tree
         call = await self.lookout.look_at_tree(call_id, is_confined=is_confined, afresh=afresh)
         self._has_seen_tree = True
@@ -208,7 +221,7 @@ class ChangeTracker:
         full = os.path.join(self.boundary.root, path)
         return self.run.whereabouts.is_new(path) or self.boundary.is_made_writable(full)
 
-    async def _close(self, call: PendingCall) -> None:
+    async def _close(self, call: "PendingCall") -> None:
         changes, gap = await self.lookout.look_again(call)
         changes = self._rules.judge(changes, by_name=call.named is not None)
         self.last_call = FilesChanged(call.call_id, changes, gap)
@@ -229,10 +242,11 @@ class _TrackedTool(WrappedTool):
         if self.effect.kind == "reads":
             return await self.inner.execute(call)
         try:
-            if isinstance(self.inner, ValidatedTool):
-                self.inner.checked(call)
             targets = self._targets(call)
-            self.tracker.refuse_unkept(targets or [])
+            if targets:
+                self.tracker.refuse_unkept(targets)
+            elif isinstance(self.inner, ValidatedTool):
+                self.inner.checked(call)
         except ToolError as error:  # guard: untracked-change
             return error_result(error)
         async with self.tracker.watching(call.id, targets, is_confined=self.effect.is_confined):

@@ -140,7 +140,7 @@ class Options:
     allow_bash: bool = _flag(PERMISSIONS, "allow shell commands, in a sandbox", has_opposite=True)
     allow_network: bool = _flag(PERMISSIONS, "give the sandbox the network", has_opposite=True)
     writable: Sequence[str | os.PathLike[str]] = _value(
-        (), texts, PERMISSIONS, "DIR", "let commands write here too"
+        (), texts, PERMISSIONS, "PATH", "let commands write here too"
     )
     env: Sequence[str] = _value((), texts, PERMISSIONS, "NAME", "pass this variable to commands")
     no_sandbox: bool = _flag(PERMISSIONS, "run commands unconfined", has_opposite=True)

@@ -30,8 +30,9 @@ class Files:
         return real
 
     def refuse_folder(self, path: str) -> None:
-        real = self.boundary.resolve(path, write=True)
-        if path.endswith("/") or os.path.isdir(real):
+        if path.endswith("/") or os.path.isdir(os.path.join(self.boundary.root, path)):
+            # A refusal comes first, so that the model learns nothing of what lies outside.
+            self.boundary.resolve(path, write=True)
             raise ToolError(f"{path} names a folder, not a regular file.")
 
     async def remember(self, real: str) -> None:

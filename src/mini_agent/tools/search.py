@@ -7,7 +7,6 @@ back-references. A deadline bounds the rest.
 import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pydantic import Field
@@ -54,7 +53,8 @@ class Search(FileTool[SearchArguments]):
         lines: list[str] = []
         room, deadline, pacer = MAX_BYTES, time.monotonic() + MAX_SECONDS, Pacer()
         for line in self._results(arguments):
-            await pacer.breathe()
+            if pacer.is_due():
+                await pacer.breathe()
             if time.monotonic() > deadline:  # guard: endless-search
                 raise ToolError("\n".join([*lines, f"[Stopped after {MAX_SECONDS} s. {_NARROW}]"]))
             if line:
@@ -77,9 +77,10 @@ class Search(FileTool[SearchArguments]):
         selects = compile_glob(arguments.glob, base)
         selected = 0
         rules = IgnoreRules(boundary, base)
+        root = os.path.join(boundary.root, "")
 
         def is_in_view(path: str, is_folder: bool = True) -> bool:
-            if boundary.is_hidden(os.path.join(boundary.root, path)):  # guard: hidden-file
+            if boundary.is_hidden(root + path):  # guard: hidden-file
                 return False
             return not rules.ignores(path, is_folder=is_folder)
 
@@ -93,8 +94,10 @@ class Search(FileTool[SearchArguments]):
             if regex is None:
                 yield valid_text(path)
             elif entry.is_file(follow_symlinks=False):
-                with suppress(OSError, ToolError):
+                try:
                     yield from self._hits(regex, path, entry.path)
+                except (OSError, ToolError):
+                    continue
         if arguments.glob and not selected:
             yield "No matches: the glob selects no file. Write several as *.{py,js}."
 
@@ -103,8 +106,9 @@ class Search(FileTool[SearchArguments]):
             reported = 0
             blocks = text_blocks(file, _WORK_PER_WINDOW // regex.programsize)
             blocks = self.files.redact.stream(blocks)  # guard: key-at-cut
-            for window in _windows(blocks):
-                yield ""
+            for count, window in enumerate(_windows(blocks)):
+                if count:
+                    yield ""
                 for number, text in _matching_lines(regex, window):
                     if number > reported:
                         reported = number

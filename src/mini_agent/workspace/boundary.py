@@ -154,7 +154,7 @@ class Boundary:
         named = os.path.join(self.root, path)
         real = os.path.realpath(named)
         # At a loop of links realpath gives up, and what it returns may still hold other links.
-        if os.path.realpath(real) != real:  # guard: path-escape
+        if real != named and os.path.realpath(real) != real:  # guard: path-escape
             raise RefusalError(f"{path} leads through a loop of links.")
         self.check(real, path, write=write)
         named = os.path.normpath(named)

@@ -74,7 +74,8 @@ async def digest_of(
         digest.update(block)
         if take:
             take(block)
-        await pacer.breathe()
+        if pacer.is_due():
+            await pacer.breathe()
     return digest.hexdigest()
 
 

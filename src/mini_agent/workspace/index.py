@@ -3,8 +3,8 @@
 An index has a stamp for every path. `refresh` brings it up to date in one of two ways:
 
 - The quick way asks a `Watcher` which files have changed, and looks only at those.
-- The sure way lists the whole tree. It is taken the first time, for small trees, and whenever the
-  watcher is missing or does not know.
+- The sure way lists the whole tree. It is taken the first time, and whenever there is no
+  watcher, or the watcher does not know.
 
 Both give the same answer, so nothing else needs to know which was taken. Whoever wants to hear of
 changes calls `follow`.
@@ -28,8 +28,9 @@ if TYPE_CHECKING:
     from mini_agent.workspace.watcher import Watcher
 
 MAX_PATHS = 1_000_000
-# Closing a watcher takes about 10 ms, in which a tree of this size can be listed many times.
-MIN_PATHS_TO_WATCH = 256
+# Closing a watcher takes about 10 ms, and so does listing this many paths. Watching starts once
+# they have been listed, whether in one large tree or over many looks at a small one.
+MIN_PATHS_TO_WATCH = 2000
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev", "/run")
 
 
@@ -53,6 +54,7 @@ class Index:
         self._followers: list[set[str]] = []
         self._watcher: Watcher | None = None
         self._can_watch = True
+        self._paths_listed = 0
         self._is_whole = False
         self._pacer = Pacer()
 
@@ -131,8 +133,8 @@ class Index:
                 unreadable.add(folder)
 
         self._enter("")
-        found = walk(self.root, enter=self._enter, on_error=note_error)
-        for count, (path, entry) in enumerate(found):
+        for path, entry in walk(self.root, enter=self._enter, on_error=note_error):
+            self._paths_listed += 1
             if not self._is_wanted(entry.name, entry.is_file(follow_symlinks=False)):
                 continue
             try:
@@ -140,7 +142,7 @@ class Index:
                 gone.discard(path)
             except OSError as error:
                 note_error(path.rpartition("/")[0], error)
-            if count % 256 == 0:
+            if self._pacer.is_due():
                 await self._pacer.breathe()
             if len(self.stamps) - len(gone) > MAX_PATHS:  # guard: endless-tree
                 raise TreeTooLargeError(f"{self.root} holds more than {MAX_PATHS:,} paths")
@@ -153,8 +155,10 @@ class Index:
     def _start_watching(self) -> None:
         if self._watcher or not self._can_watch:
             return
-        known = self.stamps or list(islice(walk(self.root, enter=self._enter), MIN_PATHS_TO_WATCH))
-        if len(known) >= MIN_PATHS_TO_WATCH or (self._dotfiles_only and self.stamps):
+        listed = self._paths_listed
+        if not listed:
+            listed = len(list(islice(walk(self.root, enter=self._enter), MIN_PATHS_TO_WATCH)))
+        if listed >= MIN_PATHS_TO_WATCH:
             from mini_agent.workspace.watcher import Watcher
 
             try:

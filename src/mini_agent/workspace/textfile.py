@@ -40,9 +40,10 @@ class BinaryFileError(ToolError):
 
 def _layout(head: bytes) -> tuple[bytes, str, str]:
     """The mark, the codec and the error handler for a file that starts with `head`."""
-    mark = next(mark for mark in _MARKS if head.startswith(mark))
+    mark = next(filter(head.startswith, _MARKS))
     codec = _MARKS[mark]
-    if "\0" in head[:8192].decode(codec, "replace"):  # guard: binary-file
+    start = head[:8192]
+    if b"\0" in start and "\0" in start.decode(codec, "replace"):  # guard: binary-file
         raise BinaryFileError(
             "This is a binary file (it holds NUL bytes), or UTF-16 with no byte-order mark, or "
             "UTF-32. Inspect or convert it with a shell command such as file, xxd or iconv."
@@ -83,7 +84,10 @@ class TextFile:
         self._body = data[len(self._mark) :]
         self.shown = self._body.decode(self._codec, errors)
         try:
-            self.exact = self._body.decode(self._codec, "surrogateescape")
+            is_plain = self.shown.isascii()
+            self.exact = (
+                self.shown if is_plain else self._body.decode(self._codec, "surrogateescape")
+            )
         except UnicodeDecodeError:
             raise BinaryFileError("This file is marked as UTF-16, but is not valid.") from None
 
