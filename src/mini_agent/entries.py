@@ -69,7 +69,7 @@ class Entry:
     """
 
     kind: Literal["file", "link", "folder", "uncovered"] | UncopiedKind
-    mode: Annotated[int, Field(strict=True, ge=0, le=0o7777)] = 0
+    mode: int = 0
     content: Name = ""
 
     @property
@@ -83,7 +83,9 @@ class Entry:
 
 def _well_formed(entry: Entry) -> Entry:
     pattern = _COPIED_CONTENTS.get(entry.kind, _UNCOPIED_CONTENTS)
-    if not re.fullmatch(pattern, entry.content):  # guard: forged-session
+    if not re.fullmatch(pattern, entry.content) or entry.mode not in range(
+        0o10000
+    ):  # guard: forged-session
         raise ValueError(f"an entry of kind {entry.kind} is malformed")
     return entry
 

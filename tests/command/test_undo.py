@@ -1,6 +1,8 @@
 """Which run `--undo` takes back, what it says, and runs that share a workspace."""
 
 import asyncio
+import os
+from pathlib import Path
 
 import pytest
 
@@ -150,3 +152,12 @@ class TestTwoRuns:
         async with Host(Settings(workspace=workspace), client=client, tools=tools) as host:
             await host.run("outer")
             assert "through a second run" in host.messages[2].content
+
+
+def test_an_old_session_is_not_opened_to_undo_a_newer_one(agent, server, workspace):
+    server.script("ok", "ok")
+    old = Path(agent("--json", "one").result["session"])
+    agent("two")
+    old.write_text(old.read_text().replace('"task":"one"', '"task":one'))
+    os.utime(old, (0, 0))
+    assert "(two)" in agent("--undo").out

@@ -82,7 +82,7 @@ def random_step(chance):
 
 
 @pytest.mark.usefixtures("either_way")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 20))))
+@pytest.mark.parametrize("seed", range(20))
 async def test_random_runs_are_undone_and_redone_exactly(history, workspace, project, seed):
     chance = random.Random(seed)
     states = [project]
@@ -132,6 +132,7 @@ async def test_random_runs_give_a_true_diff(history, workspace, tmp_path, seed):
         "mv app t; mv d app; mv t d",
         "mv app/node_modules old; echo new >new.tmp; mv new.tmp app.py",
         "mkdir -p v/bin c; touch v/pyvenv.cfg c/CACHEDIR.TAG; git init -q sub; echo s >.env.new",
+        "mkdir -p .env.d/a __pycache__; mkfifo pipe; chmod 500 __pycache__",
     ],
 )
 async def test_the_tree_comes_back(history, workspace, project, command, is_confined, is_killed):

@@ -4,6 +4,7 @@ import os
 import random
 import resource
 import shlex
+from contextlib import contextmanager
 
 import pytest
 
@@ -18,6 +19,16 @@ from tests.support.files import lay_out, tree
 from tests.support.server import bash, call, edit, write
 
 MIB = 1024 * 1024
+
+
+@contextmanager
+def files_limited_to(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 @pytest.mark.threat("unkept-file")
@@ -197,15 +208,17 @@ class TestAFullDisk:
         self, history, workspace, step
     ):
         lay_out(workspace, {"a": "x" * 900_000})
-        before = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (800_000, before[1]))
-        try:
+        with files_limited_to(800_000):
             await history.run(step)
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, before)
         assert "cannot keep what undo needs" in history.outcome.error
         assert (workspace / "a").stat().st_size == 900_000
         assert Store().size() == 0
+
+    async def test_nor_if_there_is_no_room_to_record_it(self, history, workspace):
+        with files_limited_to(RESERVE_BYTES // 2):
+            await history.run(bash("touch ran"))
+        assert "No space left" in history.outcome.error
+        assert tree(workspace) == {}
 
     async def test_what_there_was_no_room_for_cannot_be_redone(
         self, history, workspace, monkeypatch

@@ -373,7 +373,7 @@ class TestForgedSessions:
         with pytest.raises(MiniAgentError, match="nothing was undone"):
             await history.undo()
 
-    @pytest.mark.parametrize("lie", [{"content": "../../x"}, {"mode": -1}, {"mode": 420.0}])
+    @pytest.mark.parametrize("lie", [{"content": "../../x"}, {"mode": -1}, {"mode": 0o10000}])
     async def test_a_malformed_entry_names_its_line(self, history, forge, lie):
         forge(("b", self.file | lie, None))
         with pytest.raises(MiniAgentError, match=r"line \d+ is corrupt"):

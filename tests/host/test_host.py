@@ -368,3 +368,12 @@ class TestSettings:
     def test_a_bad_value_is_refused_at_once(self, given, problem):
         with pytest.raises(MiniAgentError, match=problem):
             Settings(**given)
+
+
+@pytest.mark.threat("untracked-change")
+async def test_a_declared_path_is_judged_without_a_session_too(make_host):
+    tool = FunctionTool()
+    tool.effect = Effect.writes("to")
+    async with make_host(call("act", to="../a"), "Done.", tools=[tool], no_session=True) as host:
+        await host.run("task")
+    assert tool.calls == []

@@ -1,6 +1,6 @@
 """Finding the guards in the source, and switching one off.
 
-A guard is the statement whose first line ends in `# guard: ID`:
+A guard is the statement with a line that ends in `# guard: ID`:
 
     if, while, except   taken when its body runs; off when its body never does
     with                taken when it is entered; off when only its body is left
@@ -81,7 +81,9 @@ def _unguarded(value):
 
 
 def _statement_at(module, line, path):
-    for node in ast.walk(module):
-        if isinstance(node, ast.stmt | ast.ExceptHandler) and node.lineno == line:
-            return node
-    raise ValueError(f"{path}:{line}: a guard's tag belongs on the first line of a statement")
+    """The innermost statement that spans `line`, since a formatter may move a tag down."""
+    statements = (n for n in ast.walk(module) if isinstance(n, ast.stmt | ast.ExceptHandler))
+    spanning = [node for node in statements if node.lineno <= line <= node.end_lineno]
+    if not spanning or isinstance(spanning[-1], ast.FunctionDef | ast.AsyncFunctionDef):
+        raise ValueError(f"{path}:{line}: a guard's tag belongs on a statement")
+    return spanning[-1]

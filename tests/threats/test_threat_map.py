@@ -93,6 +93,7 @@ def test_a_guard_survives_only_a_test_that_would_not_notice(workspace, claim, su
         ("return f(lambda: 1, b)  # guard: x", "return b"),
         ("a = b if c else d  # guard: x", "a = d"),
         ("a, b = f(a, b)  # guard: x", "pass"),
+        ("if f(\n    a\n):  # guard: x\n    b", "if False:\n    b"),
         ("f(a)  # guard: x", "pass"),
     ],
 )

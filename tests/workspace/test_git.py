@@ -85,3 +85,10 @@ async def test_a_repositorys_settings_run_nothing_and_block_nothing(workspace):
     git(workspace, "config", "core.fsmonitor", "touch ran")
     git(workspace, "config", "include.path", "pipe")
     assert await listing(workspace) == ["a"]
+
+
+async def test_the_global_settings_can_be_moved(workspace, home, monkeypatch):
+    lay_out(workspace, {".git/HEAD": "", "a": "", "b": ""})
+    lay_out(home, {"moved": "[core]\nexcludesFile = ~/rules", "rules": "a"})
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(home / "moved"))
+    assert await listing(workspace) == ["b"]

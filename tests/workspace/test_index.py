@@ -11,6 +11,7 @@ import pytest
 
 from mini_agent.workspace import index, watcher
 from mini_agent.workspace.index import Index
+from mini_agent.workspace.walk import walk
 from tests.support.files import lay_out
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
@@ -108,3 +109,32 @@ async def test_a_remote_file_system_is_not_watched(watched, workspace, monkeypat
     with pytest.raises(OSError, match="cannot be watched"):
         watcher.Watcher(str(workspace))
     await assert_agrees_with_a_listing(watched)
+
+
+async def test_a_path_that_vanishes_as_it_is_listed_is_left_out(watched, workspace, monkeypatch):
+    def walk_and_remove(*arguments, **options):
+        for path, entry in walk(*arguments, **options):
+            if path == "a" and "on_error" in options:
+                os.unlink(entry.path)
+            yield path, entry
+
+    monkeypatch.setattr(index, "walk", walk_and_remove)
+    await watched.refresh()
+    assert "a" not in watched.stamps
+    assert watched.unreadable == set()
+
+
+async def test_an_index_of_dotfiles_leaves_out_other_files(watched, workspace):
+    dotfiles = Index(str(workspace), dotfiles_only=True)
+    await dotfiles.refresh()
+    lay_out(workspace, {"d/.env": "", "d/plain": ""})
+    await dotfiles.refresh()
+    dotfiles.close()
+    assert dotfiles.stamps.keys() == {"d", "d/e", "d/.env"}
+
+
+def test_the_kernels_refusal_is_raised(workspace):
+    closed = watcher.Watcher(str(workspace))
+    closed.close()
+    with pytest.raises(OSError, match="Bad file descriptor"):
+        closed.watch("")

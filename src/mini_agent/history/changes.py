@@ -72,7 +72,7 @@ class RecordedRun:
         """The paths whose old state undo cannot bring back, each with the reason."""
         reasons = {path: why for path, steps in net.items() if (why := why_uncovered(steps))}
         for path, kind in self._damaged().items():
-            if kind != "installed":
+            if kind != "installed":  # guard: uncovered-change
                 reasons[path] = WHY_UNCOPIED[kind]
         return reasons
 

@@ -111,7 +111,7 @@ async def check_against_disk(plan: Plan, root: str, shelf: str, *, is_resumed: b
         is_leaving = path in leaving or (leaving and not leaving.isdisjoint(parents(path)))
         plan.now[path] = None if is_leaving else await state_at(root, path)
     for step in plan.steps:
-        if not _is_as_expected(step, plan.now[step.path], is_resumed):
+        if not _is_as_expected(step, plan.now[step.path], is_resumed):  # guard: undo-conflict
             plan.leave_out(step.path, blocks=step.in_patch)
 
     # Leaving one path as it is can get in the way of another.
@@ -181,7 +181,7 @@ def _check_surroundings(plan: Plan, root: str) -> None:
     for transfer in plan.transfers:
         if transfer.target:
             arrivals.append((transfer.target, False, False))
-            if eventual[transfer.target] is not None:
+            if eventual[transfer.target] is not None:  # guard: undo-conflict
                 plan.left.add(transfer.target)
     for path, in_patch, needs_folder in arrivals:
         obstacles = [p for p in parents(path) if eventual[p] and not is_folder(eventual[p])]

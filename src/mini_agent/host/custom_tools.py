@@ -26,7 +26,7 @@ class WithRealPaths(WrappedTool):
     async def execute(self, call: ToolCall) -> ToolResult:
         try:
             paths = declared_paths(self.effect, call, self.boundary)
-        except ToolError as error:
+        except ToolError as error:  # guard: untracked-change
             return error_result(error)
         if isinstance(call.input, dict):  # guard: untracked-change
             call = replace(call, input=call.input | paths)

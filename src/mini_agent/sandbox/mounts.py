@@ -16,9 +16,9 @@ with it. The plan is built in this order, and a later step overrides an earlier 
 6. Secrets and sockets are `hidden`. This comes last, so that nothing uncovers them. The writable
    folders above a credential become mount points too, which keeps them from being renamed.
 
-For example, with `--protect tests` in /work the plan holds `/` read, `/work` write, `/work/tests`
-and `/work/.git` read, and `/work/.env` hidden. A command can then write `/work/a.py`, but not
-`/work/tests/a.py`.
+For example, with `--protect tests` in /app the plan holds `/` read, `/app` write, `/app/tests` and
+`/app/.git` read, and `/app/.env` hidden. A command can then write `/app/a.py`, but not
+`/app/tests/a.py`.
 
 Steps 5 and 6 depend on what is on disk, so a new plan is made for each command.
 """

@@ -129,7 +129,7 @@ class Index:
         self._unsettled = set()
 
         def note_error(folder: str, error: OSError) -> None:
-            if not isinstance(error, FileNotFoundError | NotADirectoryError) or not folder:
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
                 unreadable.add(folder)
 
         self._enter("")
