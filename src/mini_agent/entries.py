@@ -13,6 +13,8 @@ from pydantic import AfterValidator, Field, PlainSerializer
 
 from mini_agent.redaction import secrets_in
 
+ROOT = "."
+"""The workspace's own folder, whose mode a run can change."""
 _DIGEST = "[0-9a-f]{64}"
 _COPIED_CONTENTS = {"file": _DIGEST, "link": "[^\0]+", "folder": "", "uncovered": "[^;].*"}
 _UNCOPIED_CONTENTS = r"[0-9]{1,20} [\w-]+"
@@ -20,6 +22,7 @@ _UNCOPIED_CONTENTS = r"[0-9]{1,20} [\w-]+"
 UncopiedKind = Literal[
     "installed", "repository", "hidden", "large", "special", "unreadable", "unkept"
 ]
+Kind = Literal["file", "link", "folder", "uncovered"] | UncopiedKind
 WHY_UNCOPIED = {
     "installed": "an installed or cached folder",
     "repository": "git's own files",
@@ -47,7 +50,8 @@ def decode_name(text: str) -> str:
 
 
 def _plain_path(path: str) -> str:
-    if "\0" in path or {"", ".", ".."} & set(path.split("/")):  # guard: forged-session
+    is_odd = "\0" in path or {"", ".", ".."} & set(path.split("/"))
+    if is_odd and path != ROOT:  # guard: forged-session
         raise ValueError(f"{path!r} is not a plain path inside the workspace")
     return path
 
@@ -68,7 +72,7 @@ class Entry:
     - `uncovered`, which means that nothing is known of it. Its `content` says why.
     """
 
-    kind: Literal["file", "link", "folder", "uncovered"] | UncopiedKind
+    kind: Kind
     mode: int = 0
     content: Name = ""
 
@@ -96,12 +100,16 @@ State = CheckedEntry | None
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """`in_patch` is false for what git ignores, and for what a patch cannot hold."""
+    """`in_patch` is false for what git ignores, and for what a patch cannot hold.
+
+    `in_installed` marks what a tool wrote by name inside an installed folder.
+    """
 
     path: WorkspacePath
     before: State
     after: State
     in_patch: bool = True
+    in_installed: bool = False
 
     @property
     def is_folder_only(self) -> bool:

@@ -127,18 +127,19 @@ class TestTwoRuns:
         assert one.files_changed == ["first", "third"]
         assert two.files_changed == (None if more else ["second"])
 
-    def test_a_later_run_is_not_taken_for_a_killed_calls_work(self, agent, server, workspace):
-        lay_out(workspace, {"a": "old", "b": "old"})
-        server.script(bash("rm a; touch started; sleep 30"), bash("rm b"), "ok")
+    @pytest.mark.parametrize("more", [[], ["--no-session"], ["--workspace", "sub"]], ids=str)
+    def test_a_later_run_is_not_taken_for_a_killed_calls_work(self, agent, server, workspace, more):
+        lay_out(workspace, {"a": "old", "sub/b": "old"})
+        server.script(bash("rm a; touch started; sleep 30"), bash("rm -f b sub/b"), "ok")
         process = agent.start("--json", *SHELL, "one")
         wait_for_start(workspace)
         assert "still running" in agent("--diff").err
         process.kill()
         process.wait()
         killed = Store().latest(str(workspace))
-        assert agent("--json", *SHELL, "two").result["files_changed"] == ["b"]
+        assert agent(*SHELL, *more, "two").code == 0
         assert agent("--undo", "--session", killed).code == 0
-        assert set(tree(workspace)) == {"a"}
+        assert set(tree(workspace)) == {"a", "sub"}
 
     @pytest.mark.timeout(20)
     async def test_a_run_inside_a_call_fails_rather_than_waits_for_ever(self, workspace):
@@ -161,3 +162,23 @@ def test_an_old_session_is_not_opened_to_undo_a_newer_one(agent, server, workspa
     old.write_text(old.read_text().replace('"task":"one"', '"task":one'))
     os.utime(old, (0, 0))
     assert "(two)" in agent("--undo").out
+
+
+async def test_undo_takes_the_run_that_ended_last(workspace):
+    def host(*steps, client=None):
+        return Host(Settings(workspace=workspace), client=client or FakeClient(map(turn, steps)))
+
+    class Overtaken(FakeClient):
+        async def stream(self, request):
+            if self.calls:
+                async with host(write("good", ""), "ok") as other:
+                    await other.run("quick")
+                await asyncio.sleep(0.005)
+            async for event in super().stream(request):
+                yield event
+
+    async with host(client=Overtaken([turn(write("bad", ""))])) as slow:
+        assert (await slow.run("slow")).exit_code == 1
+    async with host() as later:
+        await later.undo()
+    assert set(tree(workspace)) == {"good"}

@@ -163,10 +163,58 @@ async def test_a_cache_that_is_moved_and_then_used_still_goes_back(history, work
     assert whole(workspace).keys() - project.keys() == {"app/node_modules/more"}
 
 
-async def test_a_secret_moved_into_a_new_cache_folder_comes_back(history, workspace, project):
-    await history.run(bash("mkdir c; touch c/CACHEDIR.TAG; mv app c"))
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["mkdir c; touch c/CACHEDIR.TAG; mv app c"],
+        ["mkdir c; touch c/CACHEDIR.TAG", "mv app c", "touch c/more c/app/more", "mv c e"],
+        ["mv data data.bak", "mkdir data; touch data/pyvenv.cfg data/raw.csv"],
+        ["rm -r d", "mv app/node_modules d"],
+        ["chmod 500 . d"],
+    ],
+    ids=str,
+)
+async def test_things_that_take_each_others_places(history, workspace, project, commands):
+    workspace.chmod(0o755)
+    await history.run(*map(bash, commands))
+    after = whole(workspace)
+    undone = await history.undo()
+    assert undone.left_alone == []
+    assert stat.S_IMODE(workspace.stat().st_mode) == 0o755
+    expected = {p: s for p, s in project.items() if not (undone.installed and "node_modules" in p)}
+    assert whole(workspace) == expected
+    await history.redo()
+    assert whole(workspace) == after
+    workspace.chmod(0o755)
+
+
+async def test_a_secret_moved_into_an_installed_folder_comes_back(history, workspace, project):
+    lay_out(workspace, {"node_modules/a": ""})
+    await history.run(bash("mv app node_modules"))
+    assert (await history.undo()).not_covered == []
+    assert (workspace / "app/.env").read_text() == "SECRET"
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [bash("mv app server"), write("server/node_modules/x", "")],
+        [bash("true"), write("app/node_modules/x", ""), bash("mv app server")],
+        [bash("mv app server; touch server/node_modules/x")],
+    ],
+    ids=["moved first", "written first", "at once"],
+)
+async def test_a_moved_cache_that_was_written_to_is_named(history, workspace, project, steps):
+    await history.run(*steps)
+    assert (await history.undo()).installed == ["app/node_modules/"]
+    assert whole(workspace).keys() ^ project.keys() == {"app/node_modules/x"}
+
+
+async def test_an_installed_folder_that_a_file_tool_began_goes(history, workspace):
+    await history.run(write("node_modules/x/i.js", ""), bash("touch node_modules/y.js"))
     await history.undo()
-    assert whole(workspace) == project
+    assert whole(workspace) == {}
 
 
 async def test_what_a_tool_writes_in_a_new_environment_goes_with_it(history, workspace):

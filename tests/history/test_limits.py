@@ -19,6 +19,11 @@ from tests.support.files import lay_out, tree
 from tests.support.server import bash, call, edit, write
 
 MIB = 1024 * 1024
+MINI_AGENT = shlex.join(COMMAND)
+
+
+def with_small_disk(folder):
+    return ["bwrap", "--dev-bind", "/", "/", "--size", "8000000", "--tmpfs", str(folder)]
 
 
 @contextmanager
@@ -232,16 +237,32 @@ class TestAFullDisk:
             await history.redo()
 
     @pytest.mark.sandbox
-    @pytest.mark.parametrize("size", ["5M", "50M"])
-    @pytest.mark.parametrize("ending", ["", "; kill -9 $PPID"], ids=["finished", "killed"])
-    def test_undo_works_on_a_disk_of_8_mb(self, agent, server, home, size, ending):
-        server.script(bash(f"echo broken >a; head -c {size} /dev/urandom >out.bin{ending}"), "ok")
-        mini_agent = shlex.join(COMMAND)
+    @pytest.mark.parametrize(
+        "filling",
+        [
+            "head -c 5M /dev/urandom >out.bin",
+            "head -c 50M /dev/urandom >out.bin",
+            "head -c 50M /dev/urandom >out.bin; kill -9 $PPID",
+            "echo >big; head -c 50M /dev/urandom >>a",
+            "echo >big; mkdir node_modules; head -c 50M /dev/urandom >node_modules/a",
+            "rm big; mkdir d; for n in $(seq 2500); do echo $n >d/$n; done",
+        ],
+    )
+    def test_undo_works_on_a_disk_of_8_mb(self, agent, server, home, filling):
+        server.script(bash(f"echo broken >a; {filling}"), "ok")
         script = f"""
-            mkdir ~/work; cd ~/work; echo good >a
-            {mini_agent} --allow-bash --no-sandbox task >/dev/null
-            {mini_agent} --undo >/dev/null && cat a && ls -A && du -sm ~ | cut -f1
+            mkdir ~/work; cd ~/work; echo good >a; seq 150000 >big
+            {MINI_AGENT} --allow-bash --no-sandbox task >/dev/null
+            {MINI_AGENT} --undo >/dev/null && cat a && wc -l <big && ls -A
+            head -c 500K /dev/zero >~/more && echo room
         """
-        small_disk = ["bwrap", "--dev-bind", "/", "/", "--size", "8000000", "--tmpfs", str(home)]
-        done = agent.process("sh", "-c", script, command=small_disk)
-        assert done.out == "good\na\n1\n", done.err
+        done = agent.process("sh", "-c", script, command=with_small_disk(home))
+        assert done.out.split() == ["good", "150000", "a", "big", "room"], done.err
+
+    @pytest.mark.sandbox
+    def test_and_with_only_the_store_on_it(self, agent, server, home, workspace):
+        server.script(bash("mkdir node_modules; head -c 12M /dev/urandom >node_modules/a"), "ok")
+        script = f"{MINI_AGENT} --allow-bash --no-sandbox task && {MINI_AGENT} --undo"
+        done = agent.process("sh", "-c", script, command=with_small_disk(home))
+        assert (done.code, tree(workspace)) == (0, {})
+        assert "for want of room: node_modules" in done.err

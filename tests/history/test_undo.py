@@ -10,6 +10,7 @@ import pytest
 
 from mini_agent import MiniAgentError, load_session
 from mini_agent.history import Store, limits, restore, scanner
+from mini_agent.tools import Boundary
 from mini_agent.workspace import index
 from mini_agent.workspace.fingerprint import stamp_of
 from tests.history.conftest import History
@@ -131,6 +132,15 @@ class TestOutsideThePatch:
         git(workspace, "commit", "--allow-empty", "-m", "mine")
         assert (await history.undo()).left_alone == [".git (it has changed since)"]
 
+    async def test_what_the_user_filled_in_between_calls_stays(self, history, workspace):
+        await history.run(
+            bash("mkdir svc; echo KEY= >svc/.env"),
+            lambda: lay_out(workspace, {"svc/.env": "KEY=the user's"}),
+            bash("mv svc service"),
+        )
+        await history.undo()
+        assert (workspace / "service/.env").read_text() == "KEY=the user's"
+
     async def test_a_secret_is_not_moved_back_over_a_newer_one(self, history, workspace):
         lay_out(workspace, {"app/.env": "old"})
         await history.run(bash("mv app server"))
@@ -222,6 +232,8 @@ async def test_an_interrupted_restore_can_be_repeated(history, workspace, monkey
         except MiniAgentError as error:
             cause = error.__cause__
         assert str(cause) == "interrupted"
+        secrets = [path for path in workspace.iterdir() if "mini-agent-moving" in path.name]
+        assert all(Boundary(workspace).is_hidden(str(path)) for path in secrets)
         assert (await do()).left_alone == []
         assert tree(workspace) == states[action]
         await reverse()
@@ -262,6 +274,25 @@ class TestWhatIsNotCovered:
         # A worktree shares other branches and its settings with checkouts that are not ours.
         is_shared = place == "../linked" and command.split()[1] in ("branch", "config")
         assert len((await history.undo()).not_covered) == (not is_shared)
+
+    @pytest.mark.parametrize(
+        "command",
+        [
+            "git stash drop -q stash@{1}",
+            "rm -r .git/objects/??",
+            "ln -s ../../a .git/hooks/pre-commit",
+            "cp -p .env t; echo y >t; touch -r .env t; mv t .env",
+        ],
+    )
+    async def test_a_quiet_loss(self, history, workspace, command):
+        lay_out(workspace, {"a": ""})
+        commit_all(workspace)
+        for text in "12":
+            lay_out(workspace, {"a": text})
+            git(workspace, "stash")
+        lay_out(workspace, {".env": "x\n"})
+        await history.run(bash(command))
+        assert len((await history.undo()).not_covered) == 1
 
     async def test_files_in_a_folder_that_becomes_readable_are_not_new(
         self, history, workspace, monkeypatch
@@ -362,7 +393,7 @@ class TestForgedSessions:
 
     async def test_a_file_beyond_a_link_is_not_removed(self, history, forge, tmp_path):
         forge(("link/victim", None, self.file))
-        assert (await history.undo()).run == 1
+        assert (await history.undo()).run.number == 1
         assert (tmp_path / "outside/victim").exists()
 
     async def test_a_link_that_undo_makes_is_not_written_through(self, history, forge, tmp_path):

@@ -9,7 +9,7 @@ How it works
    workspace, up to date. Whatever differs at that point is somebody else's change.
 2. After the call it compares again. Now whatever differs is the call's. The old and new contents
    go to the `blobs`, and the `tracker` notes the changes in the session. The `lookout` takes these
-   two looks, and takes the second one later if the agent is killed in between.
+   two looks. If the agent is killed in between, `recovery` takes the second one later.
 3. Some things are watched but not copied: installed folders, a `.git`, secrets and huge files.
    `whereabouts` follows them by inode, so that undo can still move them back.
 4. Everything else is derived from the notes. A `diff` joins a session's changes. An `undo` makes a

@@ -10,6 +10,7 @@ from mini_agent.notes import (
     FilesChanged,
     RedoEnded,
     RedoStarted,
+    RunEnded,
     RunStarted,
     UndoEnded,
     UndoStarted,
@@ -25,7 +26,7 @@ Net = dict[str, list[Change]]
 class RecordedRun:
     """One task of the user's. `gaps` says what was not tracked at all.
 
-    `last_step` is the note that started it, or its latest note about an undo or a redo.
+    `last_step` is its latest note about its own progress, an undo or a redo.
     """
 
     number: int
@@ -56,35 +57,44 @@ class RecordedRun:
         if note.not_covered and note.not_covered not in self.gaps:
             self.gaps.append(note.not_covered)
 
+    def net(self) -> Net:
+        """What a tool wrote inside an installed folder goes wherever that folder goes."""
+        return net_changes(change for change in self.changes if self._carrier(change) is None)
+
     def summary(self) -> "Summary":
-        net = net_changes(self.changes)
+        net = self.net()
         carried = [path for path, steps in net.items() if is_in_patch(steps)]
         patched = [path for path in carried if not joined(net[path]).is_folder_only]
-        lost = self.beyond_undo(net)
-        return Summary(
-            patched=patched,
-            ignored=_folded(net, net.keys() - carried, patched),
-            not_covered=[f"{path} ({why})" for path, why in sorted(lost.items())] + self.gaps,
-            installed=self._changed_installed_folders(),
-        )
-
-    def beyond_undo(self, net: Net) -> dict[str, str]:
-        """The paths whose old state undo cannot bring back, each with the reason."""
         reasons = {path: why for path, steps in net.items() if (why := why_uncovered(steps))}
+        installed = set()
         for path, kind in self._damaged().items():
             if kind != "installed":  # guard: uncovered-change
                 reasons[path] = WHY_UNCOPIED[kind]
-        return reasons
+            else:
+                installed.add(f"{path}/")
+        return Summary(
+            patched=patched,
+            ignored=sorted(installed.union(_folded(net, net.keys() - carried, patched))),
+            not_covered=[f"{path} ({why})" for path, why in sorted(reasons.items())] + self.gaps,
+            installed=sorted(installed),
+        )
 
-    def _changed_installed_folders(self) -> list[str]:
-        return sorted(f"{path}/" for path, kind in self._damaged().items() if kind == "installed")
+    def _carrier(self, change: Change) -> str | None:
+        """The installed folder around `change`, if the run has made, moved or removed that."""
+        if not change.in_installed:
+            return None
+        return next((p for p in parents(change.path) if p in self.whereabouts.disturbed), None)
 
     def _damaged(self) -> dict[str, str]:
         """The kinds of the uncopied things that the run changed or removed, by original path."""
-        damaged: dict[str, str] = {path: e.kind for path, e in self.whereabouts.lost.items()}
-        for now, origin, first in self.whereabouts.things.values():
-            if origin and first and (now.version, now.mode) != (first.version, first.mode):
-                damaged[origin] = first.kind
+        whereabouts = self.whereabouts
+        damaged: dict[str, str] = {path: entry.kind for path, entry in whereabouts.lost.items()}
+        for thing in whereabouts.things.values():
+            if thing.origin and thing.first and thing.is_damaged:
+                damaged[thing.origin] = thing.first.kind
+        for carrier in filter(None, map(self._carrier, self.changes)):
+            if origin := whereabouts.disturbed[carrier]:
+                damaged[origin] = "installed"
         return damaged
 
 
@@ -109,8 +119,11 @@ def read_runs(notes: Iterable[Note]) -> list[RecordedRun]:
                 runs.append(RecordedRun.opened_by(note, len(runs) + 1))
             case FilesChanged() if runs:
                 runs[-1].add(note)
-            case CallWatched() if runs and note.baseline:
-                runs[-1].is_format_1 = True
+            case CallWatched() if runs:
+                runs[-1].last_step = note
+                runs[-1].is_format_1 |= note.baseline is not None
+            case RunEnded() if runs and runs[-1].undo is None:
+                runs[-1].last_step = note
             case UndoStarted() | UndoEnded() | RedoStarted() | RedoEnded():
                 if 0 < note.run <= len(runs):
                     runs[note.run - 1].last_step = note

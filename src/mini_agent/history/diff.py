@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mini_agent.entries import Change
 from mini_agent.errors import HistoryError
 from mini_agent.history.blobs import Blobs
-from mini_agent.history.changes import is_in_patch, net_changes, read_runs, unfinished_call
+from mini_agent.history.changes import is_in_patch, read_runs, unfinished_call
 from mini_agent.history.patch import make_patch
 from mini_agent.history.store import Store
 from mini_agent.notes import RunStarted
@@ -33,7 +33,7 @@ def session_diff(notes: Iterable[Note], blobs: Blobs, *, utf8_only: bool = False
     runs = [run for run in read_runs(notes) if not run.is_undone]
     changes: list[Change] = []
     for run in runs:
-        for steps in net_changes(run.changes).values():
+        for steps in run.net().values():
             changes += steps if is_in_patch(steps) else ()
     # git takes a patch's paths from the top of the repository, wherever it is applied.
     prefix = runs[-1].prefix if runs else ""

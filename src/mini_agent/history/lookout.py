@@ -1,4 +1,4 @@
-"""The two looks around a call, and keeping the contents of what differs between them.
+"""The two looks around a call, and what differs between them.
 
 A call that names its paths is looked at directly. Any other is compared through the mirror.
 The caller must hold the workspace's turn from the first look until after the second.
@@ -7,33 +7,30 @@ The caller must hold the workspace's turn from the first look until after the se
 import os
 import stat
 from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import replace
 
-from mini_agent.entries import Change, Entry, is_folder
+from mini_agent.entries import ROOT, Change, Entry, is_folder
 from mini_agent.errors import HistoryError, TreeTooLargeError
-from mini_agent.history import limits
 from mini_agent.history.blobs import Blobs, keeping_in
-from mini_agent.history.mirror import NOT_IN_PACK, Mirror, Row
+from mini_agent.history.keeping import Keeper
+from mini_agent.history.mirror import Mirror, Row
 from mini_agent.history.pending import RESERVE_BYTES, PendingCall, PendingFile
 from mini_agent.history.scanner import Rows, Scanner
-from mini_agent.history.states import only_digest, read_entry, status_at, uncopied
+from mini_agent.history.states import only_digest, read_entry, state_at, status_at, uncopied
 from mini_agent.history.store import Store
 from mini_agent.workspace.boundary import Boundary
-from mini_agent.workspace.fingerprint import Status
 from mini_agent.workspace.git import Repository
 from mini_agent.workspace.index import Index
 from mini_agent.workspace.walk import remove_tree
 
 
 class Lookout:
-    def __init__(self, boundary: Boundary, store: Store) -> None:
+    def __init__(self, boundary: Boundary, store: Store, *, watch: bool = True) -> None:
         self.folder = store.copy_folder(boundary.root)
         self.pending = PendingFile(self.folder)
         self.boundary = boundary
         self.store = store
         own = [*boundary.own_folders, os.path.realpath(store.folder)]
-        self.index = Index(boundary.root, own)
+        self.index = Index(boundary.root, own, watch=watch)
         self._mirror = Mirror(self.folder)
         self.scanner = Scanner(boundary, self.index, self._mirror, [*own, *boundary.records])
         # Old contents wait here, and join the blobs only if the call does change something.
@@ -49,7 +46,7 @@ class Lookout:
             path: status and await read_entry(os.path.join(root, path), status, self._stage)
             for path, status in statuses.items()
         }
-        return PendingCall(call_id, is_confined=True, named=named)
+        return PendingCall(call_id, root, self.boundary.records, is_confined=True, named=named)
 
     async def look_at_tree(self, call_id: str, *, is_confined: bool, afresh: bool) -> PendingCall:
         afresh = self.scanner.load() or afresh
@@ -66,18 +63,29 @@ class Lookout:
         self.scanner.commit(rows)
         if afresh and rows:
             self.store.trim_copies(sparing=self.folder)
-        surroundings = self._surroundings(is_confined)
-        return PendingCall(call_id, is_confined, None, self._mirror.edition, surroundings)
+        return PendingCall(
+            call_id,
+            self.boundary.root,
+            self.boundary.records,
+            is_confined,
+            edition=self._mirror.edition,
+            root_state=await state_at(self.boundary.root, ROOT),
+            git_parts=[] if is_confined else sorted(self._git_parts()),
+        )
 
-    async def look_again(self, call: PendingCall) -> tuple[list[Change], str]:
-        """What has changed, and what could not be seen. Record both, and then call `finish`."""
-        if call.named is None and not self.store.blobs.has_room_for(
-            RESERVE_BYTES
-        ):  # guard: full-disk
-            self.pending.free_reserve()
+    async def look_again(
+        self, call: PendingCall, *, may_remove_until: int = 0
+    ) -> tuple[list[Change], str]:
+        """What has changed, and what could not be seen. Record both, and then call `finish`.
+
+        If the disk is full, files that were written up to `may_remove_until` are removed to make
+        room. That is for an undo, which is about to remove them anyway.
+        """
         self._new_rows = None
         if call.named is not None:
             return await self._compare_paths(call.named), ""
+        if not self.store.blobs.has_room_for(RESERVE_BYTES):  # guard: full-disk
+            self.pending.free_reserve()
         if self._mirror.edition != call.edition:
             self.scanner.load()
         if self._mirror.edition != call.edition:  # guard: lost-copy
@@ -86,12 +94,16 @@ class Lookout:
             rows = await self.scanner.differences()
         except TreeTooLargeError as error:  # guard: endless-tree
             return [], f"{error}, so a call's changes are not known"
-        changes = await self._compare_rows(rows, call.is_confined)
+        changes = await self._keep(self._changes_in(rows, call), rows, may_remove_until)
         self._new_rows = rows
-        now = self._surroundings(call.is_confined)
-        gaps = [what for what, state in call.surroundings.items() if now.get(what) != state]
+        root_now = await state_at(self.boundary.root, ROOT)
+        if call.root_state != root_now:
+            changes.append(Change(ROOT, call.root_state, root_now))
         locked = self.index.unreadable.intersection(c.path for c in changes if is_folder(c.after))
-        gaps += (f"{path} (its contents could not be listed)" for path in sorted(locked))
+        gaps = [f"{path} (its contents could not be listed)" for path in sorted(locked)]
+        has_lost_parts = call.git_parts and not self._git_parts().issuperset(call.git_parts)
+        if has_lost_parts:  # guard: uncovered-change
+            gaps.append("the repository that holds the workspace (git's own files)")
         return changes, "; ".join(gaps)
 
     def finish(self) -> None:
@@ -109,75 +121,67 @@ class Lookout:
 
     async def _compare_paths(self, named: dict[str, Entry | None]) -> list[Change]:
         root = self.boundary.root
+        keeper = Keeper(root, self.store.blobs, len(named))
         changes = []
         for path, before in sorted(named.items()):
             status = status_at(root, path)
-            # A file of another size has surely changed, so it can be kept as it is hashed.
-            if status and stat.S_ISREG(status.mode) and status.size != self._old_sizes.get(path):
-                after = await self._keep_file(path, status)
+            if status is None:
+                after = None
+            elif stat.S_ISREG(status.mode) and status.size != self._old_sizes.get(path):
+                # A file of another size has surely changed, so it can be kept as it is hashed.
+                after = await keeper.keep_file(path, status)
             else:
-                after = status and await read_entry(os.path.join(root, path), status, only_digest)
-                after = after if after == before else await self._keep_new(path, after)
+                seen = await read_entry(os.path.join(root, path), status, only_digest)
+                after = seen if seen == before else await keeper.keep_new(path, seen)
             if after != before:
                 changes.append(Change(path, before, after))
         if any(change.before for change in changes):
             self.store.blobs.take_all_of(self._staged)
         return changes
 
-    async def _compare_rows(self, rows: Rows, is_confined: bool) -> list[Change]:
-        """Old contents are kept first. If the disk is nearly full, undo needs only those."""
+    def _changes_in(self, rows: Rows, call: PendingCall) -> list[Change]:
         changes = []
         for path, row in sorted(rows.items()):
             old = self._mirror.rows.get(path)
-            before, after = old and old.entry, row and row.entry
-            if before == after or (is_confined and _is_same_repository(before, after)):
-                continue
-            changes.append(Change(path, await self._keep_old(old), after))
-        for place, change in enumerate(changes):
-            after = await self._keep_new(change.path, change.after)
-            if after != change.after:
-                changes[place] = replace(change, after=after)
-                rows[change.path] = Row.of(after) if after else None
+            before = old.entry if old else None
+            after = row.entry if row else None
+            if before != after and not (call.is_confined and _is_same_repository(before, after)):
+                changes.append(Change(path, before, after))
         return changes
 
-    async def _keep_old(self, row: Row | None) -> Entry | None:
-        if row is None or row.kind != "file":
-            return row and row.entry
-        blobs = self.store.blobs
-        if blobs.size(row.content) != row.size and row.offset != NOT_IN_PACK:
-            await blobs.put(self._mirror.blocks(row))
-        if blobs.size(row.content) != row.size:  # guard: lost-copy
-            return Entry("uncovered", row.mode, "its copy was lost or damaged")
-        return row.entry
+    async def _keep(self, changes: list[Change], rows: Rows, may_remove_until: int) -> list[Change]:
+        """Returns `changes` as far as they could be kept, and brings `rows` into line."""
+        root, blobs = self.boundary.root, self.store.blobs
+        keeper = Keeper(root, blobs, len(changes))
+        old_rows = {c.path: self._mirror.rows[c.path] for c in changes if c.before}
+        needed = keeper.room_needed(list(old_rows.values()))
+        removed = {}
+        if may_remove_until and not blobs.has_room_for(needed):  # guard: full-disk
+            for path, status in keeper.expendable(changes, may_remove_until):
+                remove_tree(os.path.join(root, path))
+                removed[path] = uncopied("unkept", status)
+                if blobs.has_room_for(needed + RESERVE_BYTES):
+                    break
+        if changes and not blobs.has_room_for(needed):  # guard: full-disk
+            raise HistoryError(
+                f"there is no room in {self.store.folder} to record what a call changed. Make "
+                "room, or use --undo, which first removes what the call wrote"
+            )
+        befores = {path: await keeper.keep_old(row, self._mirror) for path, row in old_rows.items()}
+        kept = []
+        for change in changes:
+            path = change.path
+            after = removed.get(path) or await keeper.keep_new(path, change.after)
+            if after != change.after:
+                rows[path] = Row.of(after) if after and path not in removed else None
+            kept.append(Change(path, befores.get(path), after))
+        return kept
 
-    async def _keep_new(self, path: str, entry: Entry | None) -> Entry | None:
-        if entry is None or entry.kind != "file":
-            return entry
-        status = status_at(self.boundary.root, path)
-        if status is None or self.store.blobs.size(entry.content) == status.size:
-            return status and entry
-        return await self._keep_file(path, status)
-
-    async def _keep_file(self, path: str, status: Status) -> Entry | None:
-        """New contents are only for the patch and for redo, so they must not fill the disk."""
-        blobs = self.store.blobs
-        with suppress(HistoryError):
-            if status.size > limits.MAX_FILE_BYTES or blobs.has_room_for(
-                status.size + RESERVE_BYTES
-            ):
-                return await read_entry(os.path.join(self.boundary.root, path), status, blobs.put)
-        return uncopied("unkept", status)  # guard: full-disk
-
-    def _surroundings(self, is_confined: bool) -> dict[str, str]:
-        """What a call can change that has no row in the mirror, by the words that report it."""
-        root = self.boundary.root
-        states = {}
-        with suppress(OSError):
-            states["the workspace folder's own mode"] = oct(stat.S_IMODE(os.stat(root).st_mode))
-        if not is_confined and not os.path.isdir(f"{root}/.git"):  # guard: uncovered-change
-            repository = Repository(self.boundary.repository)
-            states["the repository that holds the workspace (git's own files)"] = repository.state()
-        return states
+    def _git_parts(self) -> set[str]:
+        """What an unconfined call must not take away from the repository, and no row covers."""
+        repository = Repository(self.boundary.repository)
+        has_a_row = os.path.isdir(f"{self.boundary.root}/.git")
+        return repository.parts() if has_a_row else repository.parts() | {repository.state()}
 
 
 def _is_same_repository(before: Entry | None, after: Entry | None) -> bool:

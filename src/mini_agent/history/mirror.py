@@ -13,10 +13,10 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from mini_agent.cancellation import Pacer
-from mini_agent.entries import Entry
+from mini_agent.entries import Entry, Kind
 from mini_agent.history.blobs import keeping_in
 from mini_agent.workspace.disk import open_private
 from mini_agent.workspace.fingerprint import BLOCK_BYTES, digest_of
@@ -34,7 +34,7 @@ class Row(NamedTuple):
     Contents that are `NOT_IN_PACK` are in the blobs, because a session has needed them.
     """
 
-    kind: Any
+    kind: Kind
     mode: int
     content: str
     stamp: str = ""
@@ -59,8 +59,8 @@ class Mirror:
         self._rows_written = 0
         self._pack: BinaryIO | None = None
         self._pacer = Pacer()
-        self.last_copy = (NOT_IN_PACK, 0)
-        """The offset and size of what `copy` last added."""
+        self.pack_bytes = 0
+        """While `copying`, where the next copy will start."""
 
     def load(self) -> bool:
         """Read the table if another process has changed it, and say whether that was so."""
@@ -93,7 +93,7 @@ class Mirror:
         """Allow `copy`. If the block fails, its copies are dropped, so no disk stays full."""
         with keeping_in(self._folder):
             pack = self._pack = open_private(self._folder / PACK, "ab")
-        start = pack.tell()
+        start = self.pack_bytes = pack.tell()
         try:
             yield
             with keeping_in(self._folder):
@@ -106,12 +106,7 @@ class Mirror:
 
     async def copy(self, blocks: Iterable[bytes]) -> str:
         """Add a file's contents to the pack, and return their digest."""
-        pack = self._pack
-        assert pack is not None
-        start = pack.tell()
-        digest = await digest_of(blocks, self._pacer, self._append)
-        self.last_copy = (start, pack.tell() - start)
-        return digest
+        return await digest_of(blocks, self._pacer, self._append)
 
     def blocks(self, row: Row) -> Iterator[bytes]:
         """Whatever the pack has in the row's place. The caller has to check the digest."""
@@ -134,7 +129,7 @@ class Mirror:
     def _append(self, block: bytes) -> None:
         assert self._pack is not None
         try:
-            self._pack.write(block)
+            self.pack_bytes += self._pack.write(block)
         except OSError:
             with keeping_in(self._folder):
                 raise

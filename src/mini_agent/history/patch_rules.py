@@ -48,20 +48,22 @@ class PatchRules:
         for change in changes:
             if change.before is not None and change.path not in self._made:
                 self._existed.add(change.path)
-            judged.append(replace(change, in_patch=self._is_in_patch(change, by_name)))
+            in_installed = by_name and self._is_installed(change.path.rpartition("/")[0])
+            in_patch = not in_installed and self._is_in_patch(change)
+            judged.append(replace(change, in_patch=in_patch, in_installed=in_installed))
             if change.path not in self._existed:
                 self._made[change.path] = judged[-1]
         for path, last in self._made.items() if of_rules else ():
-            if last.after and self._is_in_patch(last, by_name) != last.in_patch:
-                self._made[path] = Change(path, last.after, last.after, not last.in_patch)
+            if last.after and self._is_in_patch(last) != last.in_patch:
+                self._made[path] = replace(last, before=last.after, in_patch=not last.in_patch)
                 judged.append(self._made[path])
         return judged
 
-    def _is_in_patch(self, change: Change, by_name: bool) -> bool:
+    def _is_in_patch(self, change: Change) -> bool:
         existed = change.path in self._existed
         if not self._fits(change.after) or not self._fits(change.before):
             return False
-        if (by_name or not existed) and self._is_installed(change.path.rpartition("/")[0]):
+        if not existed and self._is_installed(change.path.rpartition("/")[0]):
             return False
         rules = self._at_start if existed else self._now  # guard: untracked-change
         sides = {is_folder(entry) for entry in (change.before, change.after) if entry}

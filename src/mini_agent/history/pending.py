@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from mini_agent.entries import Digest, State, WorkspacePath
+from mini_agent.entries import Digest, Name, State, WorkspacePath
 from mini_agent.history.blobs import keeping_in
 from mini_agent.history.store import PENDING, has_pending_call
 from mini_agent.session_format import adapter_for
@@ -26,15 +26,17 @@ _HEARTBEAT_SECONDS = 0.05
 class PendingCall:
     """The first look is either `named`, for a tool that names its paths, or a mirror's `edition`.
 
-    `started` is in the nanoseconds of file times. `surroundings` is the state of what has no path
-    in the workspace.
+    `records` are the run's own files. `started` is in the nanoseconds of file times.
     """
 
     call_id: str
+    workspace: Name
+    records: list[Name]
     is_confined: bool
     named: dict[WorkspacePath, State] | None = None
     edition: str | None = None
-    surroundings: dict[str, str] = field(default_factory=dict)
+    root_state: State = None
+    git_parts: list[Name] = field(default_factory=list)
     started: int = 0
     id: Digest = field(default_factory=lambda: os.urandom(32).hex())
 

@@ -13,10 +13,10 @@ import stat
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from mini_agent.entries import Entry, Move, is_folder, is_uncopied
+from mini_agent.entries import ROOT, Entry, Move, is_folder, is_uncopied
 from mini_agent.history.changes import Net, RecordedRun, is_in_patch, joined, why_uncovered
 from mini_agent.history.states import is_unchanged, state_at, status_at
-from mini_agent.workspace.disk import parents, staging_path
+from mini_agent.workspace.disk import parents
 from mini_agent.workspace.walk import walk
 
 
@@ -37,8 +37,8 @@ class Transfer(NamedTuple):
 
     @property
     def halfway(self) -> str:
-        """Where it waits, in the workspace, while the folders around it are rebuilt."""
-        return staging_path(f"moving {self.slot} {self.entry.inode}")
+        """Where it waits while folders are rebuilt. It may be a secret, so the name is hidden."""
+        return f".env.mini-agent-moving-{self.slot}-{self.entry.inode}"
 
 
 @dataclass
@@ -70,12 +70,15 @@ def plan_undo(run: RecordedRun, net: Net, moves: list[Move], left: list[str]) ->
     """The plan as the record alone gives it. `left` was left out by an earlier attempt."""
     plan = Plan([], [Transfer(m.path, m.origin, m.entry, slot) for slot, m in enumerate(moves)])
     sources = {move.path for move in moves}
-    whole = sources | {move.origin for move in moves} | run.whereabouts.lost.keys()
+    for path, thing in run.whereabouts.things.items():
+        is_to_go = thing.origin is None and thing.now.kind != "installed"
+        if is_to_go and thing.is_shared:  # guard: undo-conflict
+            plan.left.add(path)
     irreplaceable = {p for p, entry in run.whereabouts.lost.items() if entry.kind != "installed"}
     for path, steps in net.items():
         change = joined(steps)
-        # What a tool wrote inside an uncopied folder goes wherever that folder goes.
-        if why_uncovered(steps) or not whole.isdisjoint(parents(path)):
+        # The run's summary names each of these as not covered.
+        if why_uncovered(steps):
             continue
         # Whatever has taken the place of something irreplaceable may be all that is left of it.
         if path in irreplaceable and not is_folder(change.after):
@@ -99,6 +102,7 @@ async def check_against_disk(plan: Plan, root: str, shelf: str, *, is_resumed: b
         arrived = {transfer.target for transfer in done}
         plan.transfers = [transfer for transfer in plan.transfers if transfer not in done]
         plan.steps = [step for step in plan.steps if step.path not in arrived]
+    plan.transfers = [t for t in plan.transfers if not _is_gone_already(t, root)]
     for transfer in plan.transfers:
         if not await _is_ready(transfer, root, shelf):  # guard: undo-conflict
             plan.left.add(transfer.source or transfer.target or "")
@@ -107,7 +111,7 @@ async def check_against_disk(plan: Plan, root: str, shelf: str, *, is_resumed: b
     ends = {path for t in plan.transfers for path in (t.source, t.target) if path}
     paths = ends | {step.path for step in plan.steps}
     leaving = {t.source for t in plan.transfers if t.source and not _is_halfway(t, root)}
-    for path in paths.union(*map(parents, paths)):
+    for path in paths.union([ROOT], *map(parents, paths)):
         is_leaving = path in leaving or (leaving and not leaving.isdisjoint(parents(path)))
         plan.now[path] = None if is_leaving else await state_at(root, path)
     for step in plan.steps:
@@ -136,6 +140,12 @@ def _drop_what_is_left(plan: Plan) -> None:
 
 def _is_halfway(transfer: Transfer, root: str) -> bool:
     return os.path.lexists(os.path.join(root, transfer.halfway))
+
+
+def _is_gone_already(transfer: Transfer, root: str) -> bool:
+    if transfer.source is None or transfer.target is not None:
+        return False
+    return status_at(root, transfer.source) is None and not _is_halfway(transfer, root)
 
 
 def _is_done(transfer: Transfer, root: str, shelf: str) -> bool:

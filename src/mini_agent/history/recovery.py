@@ -7,39 +7,65 @@ A person may have worked in the meantime. File times tell the two apart: what wa
 after the agent died is not the call's.
 """
 
+import asyncio
 import os
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from mini_agent.entries import Change, Entry
 from mini_agent.history.blobs import keeping_in
 from mini_agent.history.lookout import Lookout
 from mini_agent.history.patch_rules import PatchRules
+from mini_agent.history.pending import PendingFile
 from mini_agent.history.store import Store
 from mini_agent.notes import CallWatched, FilesChanged, RunStarted
 from mini_agent.session_format import decode_record, encode_note, parse_object
 from mini_agent.types import Note
-from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.boundary import Boundary, within
 from mini_agent.workspace.disk import parents, replacing
-from mini_agent.workspace.turns import try_turn
+from mini_agent.workspace.locks import try_turn
 
 # A command dies with the agent, but the agent may have missed a few beats on a busy machine.
 _SLACK_NS = 300_000_000
 
 
-async def settle(lookout: Lookout) -> None:
-    """The caller must hold the workspace's turn."""
-    left_behind = lookout.pending.read()
+async def settle(store: Store, root: str, *, to_undo: str = "") -> None:
+    """Settle the killed calls of this workspace, and of any that holds it or lies in it.
+
+    The caller must hold the workspace's turn. `to_undo` is the id of a call that is to be undone.
+    """
+    for folder in store.copies_with_pending_calls():
+        left_behind = PendingFile(folder).read()
+        place = left_behind[0].workspace if left_behind else ""
+        if place and (within(place, root) or within(root, place)) and os.path.isdir(place):
+            await _settle_one_in_turn(store, folder, to_undo)
+
+
+async def _settle_one_in_turn(store: Store, folder: Path, to_undo: str) -> None:
+    """A run in a neighbouring folder may be at it already, perhaps in this very event loop."""
+    while True:
+        with suppress(BlockingIOError), store.using_copy(folder, wait=False):
+            return await _settle_one(store, folder, to_undo)
+        await asyncio.sleep(0.02)
+
+
+async def _settle_one(store: Store, folder: Path, to_undo: str) -> None:
+    pending = PendingFile(folder)
+    left_behind = pending.read()
     if left_behind is None:
         return
     call, died = left_behind
-    changes, gap = await lookout.look_again(call)
-    rules = PatchRules(lookout.boundary, lookout.store.blobs)
-    changes = rules.judge(changes, by_name=call.named is not None)
+    boundary = Boundary(call.workspace, records=call.records)
+    lookout = Lookout(boundary, store, watch=False)
+    lookout.pending = pending
+    may_remove_until = died + _SLACK_NS if call.id == to_undo else 0
+    changes, gap = await lookout.look_again(call, may_remove_until=may_remove_until)
+    changes = PatchRules(boundary, store.blobs).judge(changes, by_name=call.named is not None)
     note = FilesChanged(call.call_id, changes, gap)
-    note = without_later_work(note, lookout.boundary.root, call.started, died)
-    folder = lookout.store.private_folder("killed")
-    with keeping_in(folder), replacing(str(folder / call.id), 0o600) as file:
+    note = without_later_work(note, boundary.root, call.started, died)
+    results = store.private_folder("killed")
+    with keeping_in(results), replacing(str(results / call.id), 0o600) as file:
         file.write(encode_note(note))
     lookout.finish()
 
@@ -48,30 +74,29 @@ async def look_up_without_waiting(
     call: CallWatched, notes: list[Note], boundary: Boundary, store: Store
 ) -> FilesChanged:
     """For a reader, who must not wait for a call that is in fact still running."""
-    lookout = Lookout(boundary, store)
-    lookout.index.close()
     if turn := try_turn(boundary.root):
-        with turn, store.using_copy(lookout.folder):
-            await settle(lookout)
-    return await changes_of_killed(call, notes, lookout)
+        with turn:
+            await settle(store, boundary.root)
+    return await changes_of_killed(call, notes, boundary, store)
 
 
-async def changes_of_killed(call: CallWatched, notes: list[Note], lookout: Lookout) -> FilesChanged:
+async def changes_of_killed(
+    call: CallWatched, notes: list[Note], boundary: Boundary, store: Store
+) -> FilesChanged:
     """What `call` changed. Settle the workspace first, if its turn can be had."""
-    store = lookout.store
     with suppress(OSError, ValueError):
         found = decode_record(parse_object((store.folder / "killed" / call.alive).read_bytes()))
         if isinstance(found, FilesChanged):
             return found
     # In another folder every file would differ from the first look, and so seem the call's.
     workspaces = [note.workspace for note in notes if isinstance(note, RunStarted)]
-    if workspaces[-1:] != [lookout.boundary.root]:  # guard: wrong-workspace
+    if workspaces[-1:] != [boundary.root]:  # guard: wrong-workspace
         reason = "it ran in another workspace"
     elif (store.folder / "alive" / call.alive).exists():
         from mini_agent.history.format_1 import changes_of_killed_call
 
-        note, died = await changes_of_killed_call(call, lookout.boundary, store)
-        return without_later_work(note, lookout.boundary.root, call.started, died)
+        note, died = await changes_of_killed_call(call, boundary, store)
+        return without_later_work(note, boundary.root, call.started, died)
     else:
         reason = "it is still running, or was not recorded in this store"
     gap = f"a call did not finish, and its changes are not known: {reason}"

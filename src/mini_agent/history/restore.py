@@ -18,18 +18,26 @@ import os
 import shutil
 import stat
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from mini_agent.entries import Entry, is_folder
+from mini_agent.entries import ROOT, Entry, is_folder
 from mini_agent.errors import HistoryError
 from mini_agent.history.blobs import Blobs
+from mini_agent.history.pending import RESERVE_BYTES
 from mini_agent.history.plan import Plan
 from mini_agent.history.states import lies_beyond_link
 from mini_agent.workspace.disk import replacing, staged
-from mini_agent.workspace.walk import remove_tree
+from mini_agent.workspace.walk import remove_tree, walk
 
 
-def restore(plan: Plan, root: str, shelf: str, blobs: Blobs) -> list[str]:
-    """Returns the folders that were to go, but hold something else."""
+class Leftovers(NamedTuple):
+    """`kept_folders` were to go, but hold something else. `gone_for_good` did not fit the shelf."""
+
+    kept_folders: list[str]
+    gone_for_good: list[str]
+
+
+def restore(plan: Plan, root: str, shelf: str, blobs: Blobs) -> Leftovers:
     # A folder that did not change is still opened up, and closed again, if it is read-only.
     wanted: dict[str, Entry | None] = {
         path: entry
@@ -37,28 +45,29 @@ def restore(plan: Plan, root: str, shelf: str, blobs: Blobs) -> list[str]:
         if entry and is_folder(entry) and not entry.mode & stat.S_IWUSR
     }
     wanted |= {step.path: step.wanted for step in plan.steps}
-    pending = [(_Place(root, path), wanted[path], plan.now[path]) for path in sorted(wanted)]
-    kept_folders = set()
+    outermost_first = sorted(wanted, key=lambda path: (path != ROOT, path))
+    pending = [(_Place(root, path), wanted[path], plan.now[path]) for path in outermost_first]
+    leftovers = Leftovers([], [])
 
     for place, _, current in pending:
         if current and is_folder(current):
             _set_folder_mode(place, current.mode | stat.S_IRWXU)
 
-    for transfer in plan.transfers:
+    is_tight = bool(plan.transfers) and not _has_room(plan, root, blobs)
+    # One thing may lie inside another, so the innermost is lifted first and put down last.
+    for transfer in sorted(plan.transfers, key=lambda t: t.source or "", reverse=True):
         halfway = os.path.join(root, transfer.halfway)
         slot = f"{shelf}/{transfer.slot}"
         if not os.path.lexists(halfway):
             _move(os.fspath(_Place(root, transfer.source)) if transfer.source else slot, halfway)
-        if transfer.target is None and transfer.entry.kind == "unkept":
-            os.unlink(halfway)
-        elif transfer.target is None:
-            os.makedirs(shelf, mode=0o700, exist_ok=True)
-            _move(halfway, slot)
+        if transfer.target is None and not _shelve(transfer.entry, halfway, slot, is_tight):
+            remove_tree(halfway)
+            leftovers.gone_for_good.append(transfer.source or "")
 
     for place, entry, current in reversed(pending):
         if is_folder(current) and not is_folder(entry):
             if not _remove_folder(os.fspath(place)):
-                kept_folders.add(place.path)
+                leftovers.kept_folders.append(place.path)
         elif current and not is_folder(current) and (entry is None or is_folder(entry)):
             os.unlink(place)
 
@@ -66,7 +75,7 @@ def restore(plan: Plan, root: str, shelf: str, blobs: Blobs) -> list[str]:
         if entry and entry != current:
             _create(os.fspath(place), entry, blobs)
 
-    for transfer in plan.transfers:
+    for transfer in sorted(plan.transfers, key=lambda t: t.target or ""):
         if transfer.target:
             target = os.fspath(_Place(root, transfer.target))
             if os.path.lexists(target):
@@ -74,11 +83,33 @@ def restore(plan: Plan, root: str, shelf: str, blobs: Blobs) -> list[str]:
             os.makedirs(os.path.dirname(target), exist_ok=True)
             _move(os.path.join(root, transfer.halfway), target)
 
+    kept_folders = set(leftovers.kept_folders)
     for place, entry, current in reversed(pending):
         final = current if place.path in kept_folders else entry
         if final and is_folder(final):
             _set_folder_mode(place, final.mode)
-    return sorted(kept_folders)
+    return leftovers
+
+
+def _has_room(plan: Plan, root: str, blobs: Blobs) -> bool:
+    files = (step.wanted for step in plan.steps if step.wanted and step.wanted.kind == "file")
+    needed = sum(blobs.size(file.content) or 0 for file in files)
+    return shutil.disk_usage(root).free > needed + RESERVE_BYTES
+
+
+def _shelve(entry: Entry, halfway: str, slot: str, is_tight: bool) -> bool:
+    """Keep something that the run made, for redo. Undo matters more, so False means no room."""
+    is_bulky = entry.kind in ("installed", "large")
+    if entry.kind == "unkept" or (is_bulky and is_tight):  # guard: full-disk
+        return False
+    try:
+        os.makedirs(os.path.dirname(slot), mode=0o700, exist_ok=True)
+        _move(halfway, slot)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # guard: full-disk
+            return False
+        raise
+    return True
 
 
 @dataclass(frozen=True)
@@ -148,21 +179,31 @@ def _move(source: str, target: str) -> None:
 def _copy_to_another_disk(source: str, target: str) -> None:
     staging = f"{target}.tmp"
     remove_tree(staging)
+    pairs = [(source, staging)]
     try:
         if stat.S_ISDIR(os.lstat(source).st_mode):
-            shutil.copytree(source, staging, symlinks=True, copy_function=_copy_file)
-        else:
-            _copy_file(source, staging)
+            found = walk(source, on_error=_raise)
+            pairs += ((entry.path, f"{staging}/{path}") for path, entry in found)
+        for original, copy in pairs:
+            _copy_one(original, copy)
+        # Modes come last, since a folder may be read-only.
+        for original, copy in reversed(pairs):
+            shutil.copystat(original, copy, follow_symlinks=False)
         os.rename(staging, target)
     except BaseException:
         remove_tree(staging)
         raise
 
 
-def _copy_file(source: str, target: str) -> None:
+def _copy_one(source: str, target: str) -> None:
     mode = os.lstat(source).st_mode
-    if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-        shutil.copy2(source, target, follow_symlinks=False)
+    if stat.S_ISDIR(mode):
+        os.mkdir(target)
+    elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+        shutil.copyfile(source, target, follow_symlinks=False)
     else:
         os.mknod(target, mode)
-        shutil.copystat(source, target)
+
+
+def _raise(folder: str, error: OSError) -> None:
+    raise error

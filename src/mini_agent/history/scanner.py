@@ -16,7 +16,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from mini_agent.cancellation import Pacer
-from mini_agent.entries import WHY_UNCOPIED, Entry, UncopiedKind
+from mini_agent.entries import WHY_UNCOPIED, Entry, Kind, UncopiedKind
 from mini_agent.errors import TreeTooLargeError
 from mini_agent.history import limits
 from mini_agent.history.mirror import NOT_IN_PACK, Mirror, Row
@@ -117,8 +117,9 @@ class Scanner:
             if holder != _IN_THE_OPEN or path not in stamps or path in self._own:
                 touched_holders.add(holder)
                 self._linked.discard(path)
-                if path in known:
-                    look.rows[path] = None
+                row = self._precious_row(path, look) if look.vanished and path in stamps else None
+                if row or path in known:
+                    look.rows[path] = row
             elif stat.S_ISDIR(status_in(stamps[path]).mode):
                 look.rows[path] = self._folder_row(path, look)
             else:
@@ -149,11 +150,7 @@ class Scanner:
         kind = self._why_folder_is_uncopied(path, status, look)
         if kind is None:
             return Row("folder", stat.S_IMODE(status.mode), "")
-        if kind == "repository":
-            version = Repository(os.path.dirname(self._prefix + path)).state()
-        else:
-            version = self._index.version(path)
-        return Row.of(uncopied(kind, status, version))
+        return Row.of(uncopied(kind, status, self._version(path, status, kind)))
 
     def _why_folder_is_uncopied(
         self, path: str, status: Status, look: _Look
@@ -175,21 +172,25 @@ class Scanner:
         if path in look.too_heavy:
             return "large"
         is_installed = limits.looks_installed(path, self._index.stamps.__contains__)
-        if is_installed and not self._rules.tracks(path) and not self._has_taken_in(path, look):
+        if is_installed and not self._rules.tracks(path):
             return "installed"
         return None
 
-    def _has_taken_in(self, folder: str, look: _Look) -> bool:
-        """Whether something that has no copy, such as a `.env`, has been moved into `folder`."""
-        missing = {
-            entry.inode
-            for path, entry in self.uncopied.items()
-            if not look.is_afresh and path not in self._index.stamps
-        }
-        if not missing:
-            return False
-        inside = (s for path, s in self._index.stamps.items() if path.startswith(f"{folder}/"))
-        return any(status_in(stamp).inode in missing for stamp in inside)
+    def _precious_row(self, path: str, look: _Look) -> Row | None:
+        """Something like a `.env` keeps a row of its own if it is moved into an uncopied folder."""
+        status = status_in(self._index.stamps[path])
+        entry = look.vanished.get(status.inode)
+        if entry is None or entry.kind == "installed":
+            return None
+        is_same = entry.version == self._version(path, status, entry.kind)
+        return Row.of(entry) if is_same else None
+
+    def _version(self, path: str, status: Status, kind: Kind) -> str:
+        if not stat.S_ISDIR(status.mode):
+            return version_of(status)
+        if kind == "repository":
+            return Repository(os.path.dirname(self._prefix + path)).state()
+        return self._index.version(path)
 
     def _too_heavy(self, files: list[str]) -> set[str]:
         sizes = {path: status_in(self._index.stamps[path]).size for path in files}
@@ -244,11 +245,12 @@ class Scanner:
             entry = await read_entry(full, status, only_digest)
             if entry and old and (entry.kind, entry.content) == (old.kind, old.content):
                 return old._replace(mode=entry.mode, stamp=trusted if old.kind == "file" else "")
+        offset = self._mirror.pack_bytes if copy else NOT_IN_PACK
         if copy:
             entry = await read_entry(full, status, self._mirror.copy)
         if entry is None or entry.kind != "file":
             return Row.of(entry) if entry else None
-        offset, size = self._mirror.last_copy if copy else (NOT_IN_PACK, status.size)
+        size = self._mirror.pack_bytes - offset if copy else status.size
         return Row("file", entry.mode, entry.content, trusted, offset, size)
 
 

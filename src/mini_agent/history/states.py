@@ -78,8 +78,7 @@ async def is_unchanged(root: str, path: str, entry: Entry) -> bool:
     full = os.path.join(root, path)
     if entry.kind == "repository":
         return Repository(os.path.dirname(full)).state() == entry.version
-    index = Index(full)
-    index.close()
+    index = Index(full, watch=False)
     await index.refresh()
     return index.version("") == entry.version
 

@@ -95,12 +95,15 @@ class Store:
     def copy_folder(self, workspace: str) -> Path:
         return self.folder / "copies" / _key(workspace)
 
+    def copies_with_pending_calls(self) -> list[Path]:
+        return list(filter(has_pending_call, self.folder.glob("copies/*")))
+
     @contextmanager
-    def using_copy(self, folder: Path) -> Iterator[None]:
-        """Keep `trim_copies` away from a workspace's copy, and create its folder if need be."""
+    def using_copy(self, folder: Path, *, wait: bool = True) -> Iterator[None]:
+        """Have a workspace's copy to ourselves, and create its folder if need be."""
         if not folder.is_dir():
             self.private_folder("copies", folder.name)
-        with _locked(folder, fcntl.LOCK_SH):
+        with _locked(folder, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB):
             yield
 
     def trim_copies(self, sparing: Path) -> None:

@@ -1,6 +1,6 @@
 """Which run an undo takes back, and which undo a redo does, across a workspace's sessions.
 
-Undo takes the run that was last started or redone. Redo takes the run that was last undone.
+Undo takes the run that was last at work or redone. Redo takes the run that was last undone.
 
 A run that never got as far as a session counts too, or `mini-agent ... || mini-agent --undo` would
 take back the good run before it. So the command first records an *attempt*, which is a tiny
@@ -19,7 +19,7 @@ from mini_agent.history.store import Store
 from mini_agent.session_format import decode_record, parse_object
 from mini_agent.types import Note
 
-_TURNING_POINT = re.compile(rb'"type": ?"(run_start|(un|re)do_(start|end))"')
+_TURNING_POINT = re.compile(rb'"type": ?"(watch|(run|undo|redo)_(start|end))"')
 # File times come from a coarser clock than the times of records.
 _CLOCK_SLACK_SECONDS = 2
 
@@ -70,7 +70,7 @@ def _modified(path: Path) -> float:
 
 
 def _turning_points(path: Path) -> Iterator[Note]:
-    """Only the few records that decide the order, so that a long session is passed quickly."""
+    """Only the records that decide the order, so that a long session is passed quickly."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         for number, line in enumerate(file, 1):
             if not _TURNING_POINT.search(line, 0, 100) or not line.endswith(b"\n"):

@@ -18,6 +18,7 @@ from mini_agent.history import limits
 from mini_agent.history.changes import RecordedRun, unfinished_call
 from mini_agent.history.patch_rules import PatchRules
 from mini_agent.history.store import Store
+from mini_agent.history.turns import Turns
 from mini_agent.journal import Journal
 from mini_agent.notes import CallWatched, FilesChanged, RunEnded, RunStarted
 from mini_agent.session import FileSession, MemorySession, close_calls
@@ -28,14 +29,12 @@ from mini_agent.types import (
     ToolCall,
     ToolResult,
     Usage,
-    Waiting,
     WrappedTool,
     now,
 )
 from mini_agent.workspace.boundary import Boundary, why_unkept
 from mini_agent.workspace.disk import parents, staging_path
 from mini_agent.workspace.runner import CommandResult, CommandRunner
-from mini_agent.workspace.turns import taking_turn
 
 # Most of what looks at files is imported when a call first needs it, since many runs only read.
 if TYPE_CHECKING:
@@ -62,6 +61,7 @@ class ChangeTracker:
         self.store = store or Store()
         self.own_runs: set[int] = set()
         """The numbers of the runs that this tracker has recorded, which nobody can have forged."""
+        self._turns = Turns(boundary.root, self.store, self.journal)
         self._stack = ExitStack()
         self._runs_so_far = sum(isinstance(note, RunStarted) for note in session.notes)
         self._first_message: int | None = None
@@ -125,13 +125,17 @@ class ChangeTracker:
         else:
             self.end_run(RunEnded("stopped", None, len(replies), usage))
 
-    async def recover(self) -> None:
-        """If the session's last call was killed, record its changes now."""
-        if call := unfinished_call(self.session.notes):
-            from mini_agent.history.recovery import changes_of_killed
+    async def recover(self, *, to_undo: bool = False) -> bool:
+        """If the session's last call was killed, record its changes now, and return True."""
+        call = unfinished_call(self.session.notes)
+        if call is None:
+            return False
+        from mini_agent.history.recovery import changes_of_killed
 
-            async with self.turn():
-                self.journal.note(await changes_of_killed(call, self.session.notes, self.lookout))
+        async with self.turn(to_undo=call.alive if to_undo else ""):
+            notes = self.session.notes
+            self.journal.note(await changes_of_killed(call, notes, self.boundary, self.store))
+        return True
 
     def track(self, tools: Sequence[Tool]) -> list[Tool]:
         return [_TrackedTool(tool, self) for tool in tools]
@@ -148,13 +152,9 @@ class ChangeTracker:
         return result
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        """Have the workspace to ourselves, with any killed call in it settled."""
-        from mini_agent.history.recovery import settle
-
-        async with taking_turn(self.boundary.root, lambda: self.journal.tell(Waiting())):
-            with self.store.using_copy(self.lookout.folder):
-                await settle(self.lookout)  # guard: two-runs
+    async def turn(self, to_undo: str = "") -> AsyncIterator[None]:
+        async with self._turns.take(to_undo):
+            with self.store.using_copy(self._turns.folder):
                 yield
 
     @asynccontextmanager

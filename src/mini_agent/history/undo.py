@@ -1,13 +1,13 @@
 """Taking back a run, and taking back that undo. All is checked before anything is changed."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mini_agent.entries import Move, is_folder
 from mini_agent.errors import HistoryError, ToolError
-from mini_agent.history.changes import Net, RecordedRun, Summary, net_changes, read_runs
+from mini_agent.history.changes import Net, RecordedRun, read_runs
 from mini_agent.history.plan import Plan, check_against_disk, moves_to_undo, plan_undo
-from mini_agent.history.restore import restore
+from mini_agent.history.restore import Leftovers, restore
 from mini_agent.history.timeline import next_to_redo, next_to_undo
 from mini_agent.history.tracker import ChangeTracker
 from mini_agent.notes import RedoEnded, RedoStarted, UndoEnded, UndoStarted
@@ -22,26 +22,28 @@ _MAX_NAMED = 50
 class Restored:
     """What an undo or a redo did to a run. `paths` are the files of its patch, `ignored` the rest.
 
-    `not_covered` could not be restored, and nor could the `installed` folders, which are not
-    copied. `left_alone` is probably someone else's.
+    `not_covered` could not be restored, and nor could the `installed` folders. `left_alone` is
+    probably someone else's. There was no room to keep the `gone_for_good` for a redo.
     """
 
-    run: int
-    task: str
+    run: RecordedRun
     paths: list[str]
     ignored: list[str]
     not_covered: list[str]
-    installed: list[str]
     left_alone: list[str]
+    installed: list[str] = field(default_factory=list)
+    gone_for_good: list[str] = field(default_factory=list)
 
 
 async def undo_last_run(tracker: ChangeTracker) -> Restored:
     """Undo the newest run of the tracker's session that has not been undone yet."""
     tracker.end_open_run()
-    _check_workspace(next_to_undo(read_runs(tracker.session.notes)), tracker)
-    await tracker.recover()  # guard: killed-mid-change
-    run = next_to_undo(read_runs(tracker.session.notes))
-    net = net_changes(run.changes)
+    runs = read_runs(tracker.session.notes)
+    run = next_to_undo(runs)
+    _check_workspace(run, tracker)
+    if await tracker.recover(to_undo=run is runs[-1]):  # guard: killed-mid-change
+        run = read_runs(tracker.session.notes)[run.number - 1]
+    net = run.net()
     async with tracker.turn():
         unfinished = run.undo if isinstance(run.last_step, UndoStarted) else None
         if unfinished and unfinished.shelf:
@@ -51,14 +53,22 @@ async def undo_last_run(tracker: ChangeTracker) -> Restored:
         plan = plan_undo(run, net, moves, left)
         await _check(plan, run, shelf, tracker, "undone", is_resumed=unfinished is not None)
         tracker.journal.note(UndoStarted(run.number, shelf, moves, sorted(plan.left)))
-        left_alone = _carry_out(plan, shelf, tracker)
+        leftovers = _carry_out(plan, shelf, tracker)
     summary = run.summary()
-    _tell_model(tracker, f"undid run {run.number}", "back as they were before it", summary)
-    tracker.journal.note(UndoEnded(run.number))
-    left_alone += (
-        f"{path} (it changed after the agent was killed)" for path in run.changed_after_kill
+    late = [f"{path} (it changed after the agent was killed)" for path in run.changed_after_kill]
+    unkept = {move.path for move in moves if move.entry.kind == "unkept"} - plan.left
+    restored = Restored(
+        run,
+        summary.patched,
+        [name for name in summary.ignored if name.rstrip("/") not in plan.left],
+        summary.not_covered,
+        _left_alone(plan, leftovers) + late,
+        summary.installed,
+        sorted(unkept.union(leftovers.gone_for_good)),
     )
-    return _restored(run, summary, summary.not_covered, summary.installed, left_alone)
+    _tell_model(tracker, "undid", "back as they were before it", restored)
+    tracker.journal.note(UndoEnded(run.number))
+    return restored
 
 
 async def redo_last_undo(tracker: ChangeTracker) -> Restored:
@@ -69,7 +79,7 @@ async def redo_last_undo(tracker: ChangeTracker) -> Restored:
     await tracker.recover()
     undo = run.undo or UndoStarted(run.number)
     shelf = undo.shelf or "none"
-    plan = plan_undo(run, net_changes(run.changes), undo.moves, undo.left).reversed()
+    plan = plan_undo(run, run.net(), undo.moves, undo.left).reversed()
     is_resumed = isinstance(run.last_step, RedoStarted)
     async with tracker.turn():
         folder = _shelf_folder(shelf, tracker)
@@ -79,15 +89,17 @@ async def redo_last_undo(tracker: ChangeTracker) -> Restored:
             if transfer.source is None and not os.path.lexists(f"{folder}/{transfer.slot}")
         }
         await _check(plan, run, shelf, tracker, "redone", is_resumed=is_resumed)
-        lost = sorted(plan.left & gone)
-        plan.left.difference_update(lost)
         tracker.journal.note(RedoStarted(run.number))
-        left_alone = _carry_out(plan, shelf, tracker)
+        leftovers = _carry_out(plan, shelf, tracker)
     summary = run.summary()
-    _tell_model(tracker, f"redid run {run.number}", "again as that run left them", summary)
+    ignored = [name for name in summary.ignored if name.rstrip("/") not in plan.left]
+    lost = sorted(plan.left & gone)
+    plan.left.difference_update(lost)
+    not_covered = [f"{path} (the undo could not keep it)" for path in lost]
+    restored = Restored(run, summary.patched, ignored, not_covered, _left_alone(plan, leftovers))
+    _tell_model(tracker, "redid", "again as that run left them", restored)
     tracker.journal.note(RedoEnded(run.number))
-    not_covered = [f"{path} (the undo could not keep it, or it was pruned)" for path in lost]
-    return _restored(run, summary, not_covered, [], left_alone)
+    return restored
 
 
 def _moves(run: RecordedRun, net: Net, tracker: ChangeTracker) -> list[Move]:
@@ -118,7 +130,8 @@ async def _check(
     await check_against_disk(plan, tracker.boundary.root, folder, is_resumed=is_resumed)
     if plan.conflicts:  # guard: undo-conflict
         raise HistoryError(
-            f"nothing was {done}, because these have changed since: {_some(sorted(plan.conflicts))}"
+            f"nothing was {done}, to spare later work (--diff and git apply can still take parts). "
+            f"These have changed since: {_some(sorted(plan.conflicts))}"
         )
     for step in plan.steps:
         if step.wanted and step.wanted.kind == "file":  # guard: lost-contents
@@ -143,45 +156,34 @@ def _check_boundary(plan: Plan, tracker: ChangeTracker) -> None:
             raise ToolError(f"{path} cannot be changed under these options.")
 
 
-def _carry_out(plan: Plan, shelf: str, tracker: ChangeTracker) -> list[str]:
-    """Returns a line for each thing that was left alone."""
+def _carry_out(plan: Plan, shelf: str, tracker: ChangeTracker) -> Leftovers:
     if plan.transfers:
         tracker.store.private_folder("removed")
+    folder = _shelf_folder(shelf, tracker)
     try:
-        kept = restore(
-            plan, tracker.boundary.root, _shelf_folder(shelf, tracker), tracker.store.blobs
-        )
+        return restore(plan, tracker.boundary.root, folder, tracker.store.blobs)
     except OSError as error:
         raise HistoryError(f"stopped half-way: {error}. Mend that, and run this again") from error
-    return [f"{path} (it has changed since)" for path in sorted(plan.left)] + [
-        f"{path}/ (it holds files that are not this run's)" for path in kept
-    ]
+
+
+def _left_alone(plan: Plan, leftovers: Leftovers) -> list[str]:
+    lines = [f"{path} (it has changed since)" for path in sorted(plan.left)]
+    folders = sorted(leftovers.kept_folders)
+    return lines + [f"{path}/ (it holds files that are not this run's)" for path in folders]
 
 
 def _shelf_folder(shelf: str, tracker: ChangeTracker) -> str:
     return str(tracker.store.folder / "removed" / shelf)
 
 
-def _tell_model(tracker: ChangeTracker, action: str, state: str, summary: Summary) -> None:
+def _tell_model(tracker: ChangeTracker, verb: str, state: str, restored: Restored) -> None:
     close_calls(tracker.session, first_may_have_run=True)
-    names = _some(summary.patched + summary.ignored) or "none had changed"
+    names = _some(restored.paths + restored.ignored) or "none had changed"
     notice = (
-        f"[The user {action} of this conversation. These files are {state}: {names}. "
-        "Read files again before you edit.]"
+        f"[The user {verb} run {restored.run.number} of this conversation. These files are "
+        f"{state}: {names}. Read files again before you edit.]"
     )
     tracker.journal.append(UserMessage(notice, from_host=True))  # guard: unnoticed-undo
-
-
-def _restored(
-    run: RecordedRun,
-    summary: Summary,
-    not_covered: list[str],
-    installed: list[str],
-    left: list[str],
-) -> Restored:
-    return Restored(
-        run.number, run.task, summary.patched, summary.ignored, not_covered, installed, left
-    )
 
 
 def _some(paths: list[str]) -> str:

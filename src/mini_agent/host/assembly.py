@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mini_agent.history.store import Store
 from mini_agent.history.tracker import ChangeTracker
+from mini_agent.history.turns import Turns
 from mini_agent.host.custom_tools import WithRealPaths
 from mini_agent.host.settings import Settings
 from mini_agent.host.untracked import RunnerInTurn, ToolInTurn
@@ -66,6 +67,7 @@ class Assembly:
             if has_hidden_key:  # guard: placeholder-written
                 self._redact.has_redacted = True
             self.journal = Journal(self.session, self._redact)
+            self._turns = Turns(self.boundary.root, store, self.journal)
             if path:
                 tracker = ChangeTracker(self.session, self.boundary, store, journal=self.journal)
                 self.tracker = stack.enter_context(tracker)
@@ -77,7 +79,7 @@ class Assembly:
         tools = self.new_tools()
         if self.tracker:
             return self.tracker.track(tools)
-        return [ToolInTurn(tool, self.boundary.root, self.journal) for tool in tools]
+        return [ToolInTurn(tool, self._turns) for tool in tools]
 
     def new_tools(self) -> list[Tool]:
         """Tools that have read nothing yet. A custom tool replaces a built-in one of its name."""
@@ -89,7 +91,7 @@ class Assembly:
             return None
         runner = self.runner
         if self.tracker is None:
-            runner = RunnerInTurn(runner, self.boundary.root, self.journal)
+            runner = RunnerInTurn(runner, self._turns)
         return Check(
             self.settings.check,
             runner,

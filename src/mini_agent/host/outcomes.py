@@ -1,5 +1,7 @@
 """Building an `Outcome`: from a run's events, or from what diff, undo or replay found."""
 
+from contextlib import suppress
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from mini_agent.notes import CheckResult
@@ -71,17 +73,25 @@ def of_diff(diff: "Diff") -> Outcome:
 
 def of_restored(restored: "Restored", *, is_redo: bool) -> Outcome:
     names = restored.paths + restored.ignored
-    run = f"run {restored.run} ({one_line(restored.task, 60)})"
+    run = f"run {restored.run.number} ({one_line(restored.run.task, 60)})"
+    with suppress(ValueError):
+        run += f" of {datetime.fromisoformat(restored.run.started).astimezone():%Y-%m-%d %H:%M}"
     lines = [f"{'Redid' if is_redo else 'Undid'} {run}: {count(len(names), 'path')} had changed."]
     lines += (f"  {one_line(name, 400)}" for name in names)
     if not is_redo:
-        lines.append("--redo brings them back." if names else "Undo again for the run before it.")
+        lines.append("--redo takes this back." if names else "Undo again for the run before it.")
     outcome = Outcome("complete", 0, "\n".join(lines))
     outcome.files_changed = restored.paths
     outcome.ignored_changed = restored.ignored
     outcome.not_covered = restored.not_covered
     outcome.notices += _lines("left alone", restored.left_alone)
     outcome.notices += _lines("installed or cached, so not put back", restored.installed)
+    outcome.notices += _lines("removed for good, for want of room", restored.gone_for_good)
+    if restored.run.is_format_1:
+        outcome.notices.append(
+            "this run was recorded in format 1, which did not track its commands' changes to "
+            "ignored files. If it moved one into view, --redo brings that back"
+        )
     outcome.notices += _lines("not covered, so not put back", restored.not_covered)
     if restored.not_covered:  # guard: uncovered-change
         outcome.end("incomplete", 1)

@@ -2,29 +2,26 @@
 
 from dataclasses import dataclass
 
-from mini_agent.journal import Journal
-from mini_agent.types import ToolCall, ToolResult, Waiting, WrappedTool
+from mini_agent.history.turns import Turns
+from mini_agent.types import ToolCall, ToolResult, WrappedTool
 from mini_agent.workspace.runner import CommandResult, CommandRunner
-from mini_agent.workspace.turns import taking_turn
 
 
 @dataclass(frozen=True)
 class ToolInTurn(WrappedTool):
-    root: str
-    journal: Journal
+    turns: Turns
 
     async def execute(self, call: ToolCall) -> ToolResult:
         if self.effect.kind == "reads":
             return await self.inner.execute(call)
-        async with taking_turn(self.root, lambda: self.journal.tell(Waiting())):  # guard: two-runs
+        async with self.turns.take():  # guard: two-runs
             return await self.inner.execute(call)
 
 
 @dataclass(frozen=True)
 class RunnerInTurn:
     inner: CommandRunner
-    root: str
-    journal: Journal
+    turns: Turns
 
     @property
     def is_confined(self) -> bool:
@@ -34,5 +31,5 @@ class RunnerInTurn:
         await self.inner.verify()
 
     async def run(self, command: str, timeout: float) -> CommandResult:
-        async with taking_turn(self.root, lambda: self.journal.tell(Waiting())):
+        async with self.turns.take():
             return await self.inner.run(command, timeout)

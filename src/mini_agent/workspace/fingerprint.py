@@ -51,7 +51,7 @@ def status_in(stamp: bytes) -> Status:
 def version_of(status: Status) -> str:
     """The part of a stamp that stays the same when the file is moved, even to another disk."""
     if stat.S_ISDIR(status.mode):
-        return "folder"
+        return f"{status.mode:o}"
     return f"{status.mode:o}-{status.size}-{status.mtime_ns}"
 
 

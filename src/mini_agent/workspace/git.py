@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import re
+import stat
 from contextlib import suppress
 from functools import cached_property
 
@@ -15,7 +16,7 @@ from mini_agent.workspace.textfile import read_start
 from mini_agent.workspace.walk import walk
 
 BULK_FOLDERS = frozenset(("objects", "logs", "lfs"))
-"""In a git folder these only grow, and mean nothing without the refs that point into them."""
+"""These folders of git's are too large to look through, and mean little without the refs."""
 # Git writes these in passing, or for another checkout. None of them is the user's work.
 _INCIDENTAL = re.compile(
     r"worktrees|rr-cache|(FETCH|ORIG)_HEAD|AUTO_MERGE|COMMIT_EDITMSG|sharedindex\..*|.*\.lock|gc\..*"
@@ -50,14 +51,25 @@ class Repository:
         branch = _first_line(f"{self._common}/{head[5:]}") if head.startswith("ref: refs/") else ""
         digest = hashlib.sha256(branch.encode())
         for path, entry in walk(self.folder, enter=_is_state):
-            if not entry.is_file(follow_symlinks=False) or not _is_state(path):
-                continue
-            if entry.name == "index":
-                contents = read_index(entry.path, self._id_bytes).digest
-            else:
-                contents = read_start(entry.path)
-            digest.update(ascii((path, contents)).encode())
+            if not entry.is_dir(follow_symlinks=False) and _is_state(path):
+                with suppress(OSError):
+                    digest.update(ascii((path, self._describe(entry))).encode())
+        # Every stash but the newest is only in this log.
+        digest.update(read_start(f"{self.folder}/logs/refs/stash").encode())
         return digest.hexdigest()[:16]
+
+    def parts(self) -> set[str]:
+        """Its packs, folders of objects and worktrees. Ordinary work only ever adds to these."""
+        places = ("objects", "objects/pack", "worktrees")
+        listings = (walk(self._common, place, enter=lambda folder: False) for place in places)
+        return {path for listing in listings for path, _ in listing}
+
+    def _describe(self, entry: os.DirEntry[str]) -> str:
+        if entry.is_symlink():
+            return os.readlink(entry.path)
+        if entry.name == "index":
+            return read_index(entry.path, self._id_bytes).digest
+        return f"{entry.stat().st_mode & stat.S_IXUSR} {read_start(entry.path)}"
 
     @cached_property
     def _id_bytes(self) -> int:

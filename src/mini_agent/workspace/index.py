@@ -38,9 +38,17 @@ class Index:
     """Paths start at `root`. The folders in `skip`, given as absolute paths, are not entered.
 
     With `dotfiles_only`, other regular files are left out, which saves most of the work.
+    `watch=False` is for an index that is refreshed only once.
     """
 
-    def __init__(self, root: str, skip: Iterable[str] = (), *, dotfiles_only: bool = False) -> None:
+    def __init__(
+        self,
+        root: str,
+        skip: Iterable[str] = (),
+        *,
+        dotfiles_only: bool = False,
+        watch: bool = True,
+    ) -> None:
         self.root = root
         self.stamps: dict[str, bytes] = {}
         self.unreadable: set[str] = set()
@@ -53,7 +61,7 @@ class Index:
         self._unsettled: set[str] = set()
         self._followers: list[set[str]] = []
         self._watcher: Watcher | None = None
-        self._can_watch = True
+        self._can_watch = watch
         self._paths_listed = 0
         self._is_whole = False
         self._pacer = Pacer()
@@ -95,9 +103,8 @@ class Index:
 
     def _describe(self, path: str) -> str:
         name = path.rpartition("/")[2]
-        if path in self._children:
-            return f"{name}/{self._versions[path]}"
-        return f"{name}/{version_of(status_in(self.stamps[path]))}"
+        below = self._versions[path] if path in self._children else ""
+        return f"{name}/{version_of(status_in(self.stamps[path]))}/{below}"
 
     def _look_at(self, changed: set[str], also: Collection[str]) -> bool:
         """The quick way. Returns False if it turns out not to be enough."""
