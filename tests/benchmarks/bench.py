@@ -57,8 +57,9 @@ class Bench:
         self.workspace.mkdir()
         self.session = self.home / "session.jsonl"
         os.environ["HOME"] = str(self.home)
-        for name in ("XDG_STATE_HOME", "XDG_CONFIG_HOME"):
-            os.environ.pop(name, None)
+        for name in list(os.environ):
+            if name.startswith(("XDG_", "ANTHROPIC_")):
+                del os.environ[name]
 
     def make_tree(self, files, size=12_000):
         """Twenty files to a folder, all different."""

@@ -238,26 +238,27 @@ class TestAFullDisk:
 
     @pytest.mark.sandbox
     @pytest.mark.parametrize(
-        "filling",
+        ("filling", "said"),
         [
-            "head -c 5M /dev/urandom >out.bin",
-            "head -c 50M /dev/urandom >out.bin",
-            "head -c 50M /dev/urandom >out.bin; kill -9 $PPID",
-            "echo >big; head -c 50M /dev/urandom >>a",
-            "echo >big; mkdir node_modules; head -c 50M /dev/urandom >node_modules/a",
-            "rm big; mkdir d; for n in $(seq 2500); do echo $n >d/$n; done",
+            ("head -c 5M /dev/urandom >out.bin", "complete: 2 turns"),
+            ("head -c 50M /dev/urandom >out.bin", "complete: 2 turns"),
+            ("head -c 50M /dev/urandom >out.bin; kill -9 $PPID", "Undid"),
+            ("echo >big; head -c 50M /dev/urandom >>a", "or use --undo"),
+            ("echo >big; mkdir node_modules; head -c 50M /dev/zero >node_modules/a", "Undid"),
+            ("rm big; mkdir d; for n in $(seq 2500); do echo $n >d/$n; done", "Undid"),
         ],
     )
-    def test_undo_works_on_a_disk_of_8_mb(self, agent, server, home, filling):
+    def test_undo_works_on_a_disk_of_8_mb(self, agent, server, home, filling, said):
         server.script(bash(f"echo broken >a; {filling}"), "ok")
         script = f"""
             mkdir ~/work; cd ~/work; echo good >a; seq 150000 >big
             {MINI_AGENT} --allow-bash --no-sandbox task >/dev/null
-            {MINI_AGENT} --undo >/dev/null && cat a && wc -l <big && ls -A
+            {MINI_AGENT} --undo >&2 && cat a && wc -l <big && ls -A
             head -c 500K /dev/zero >~/more && echo room
         """
         done = agent.process("sh", "-c", script, command=with_small_disk(home))
         assert done.out.split() == ["good", "150000", "a", "big", "room"], done.err
+        assert said in done.err
 
     @pytest.mark.sandbox
     def test_and_with_only_the_store_on_it(self, agent, server, home, workspace):

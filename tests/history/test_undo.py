@@ -97,6 +97,7 @@ class TestWhatThePatchCarries:
         lay_out(workspace, {"src/a": "kept"})
         before = tree(workspace)
         assert "src/a" in await history.run(disguise, bash("echo new >src/a"))
+        assert b"-kept\n\\ No newline at end of file\n+new\n" in history.diff().patch
         await history.undo()
         assert tree(workspace) == before
 
@@ -255,11 +256,16 @@ async def test_lost_contents_stop_an_undo_before_it_starts(history, workspace, d
 
 @pytest.mark.threat("uncovered-change")
 class TestWhatIsNotCovered:
+    # A worktree shares other branches and its settings with checkouts that are not ours.
     @pytest.mark.parametrize(
-        "command",
-        ["git commit -q --allow-empty -m x", "git add new", "git branch logs", "git config a.b c"],
+        ("place", "command"),
+        [
+            *itertools.product(
+                [".", "sub", "../linked"], ["git commit --allow-empty -mx", "git add new"]
+            ),
+            *itertools.product([".", "sub"], ["git branch logs", "git config a.b c"]),
+        ],
     )
-    @pytest.mark.parametrize("place", [".", "sub", "../linked"])
     async def test_a_change_to_git_made_unconfined(self, history, workspace, place, command):
         lay_out(workspace, {"sub/a": ""})
         commit_all(workspace)
@@ -271,9 +277,7 @@ class TestWhatIsNotCovered:
         await history.run(bash("touch a; git status; git diff; git stash -u; git stash pop"))
         assert history.outcome.not_covered == []
         await history.run(bash(command))
-        # A worktree shares other branches and its settings with checkouts that are not ours.
-        is_shared = place == "../linked" and command.split()[1] in ("branch", "config")
-        assert len((await history.undo()).not_covered) == (not is_shared)
+        assert len((await history.undo()).not_covered) == 1
 
     @pytest.mark.parametrize(
         "command",

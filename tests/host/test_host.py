@@ -375,5 +375,5 @@ async def test_a_declared_path_is_judged_without_a_session_too(make_host):
     tool = FunctionTool()
     tool.effect = Effect.writes("to")
     async with make_host(call("act", to="../a"), "Done.", tools=[tool], no_session=True) as host:
-        await host.run("task")
+        assert (await host.run("task")).exit_code == 0
     assert tool.calls == []

@@ -67,7 +67,8 @@ def without(guard):
 def _has_one_value(node):
     if isinstance(node, ast.Assign):
         return not isinstance(node.targets[0], ast.Tuple)
-    return isinstance(node, ast.Return)
+    # Returning either of two values is itself the guard, so that is switched off as a whole.
+    return isinstance(node, ast.Return) and not isinstance(node.value, ast.IfExp)
 
 
 def _unguarded(value):

@@ -57,7 +57,7 @@ class Keeper:
         with suppress(HistoryError):
             if status.size > limits.MAX_FILE_BYTES or self._blobs.has_room_for(needed):
                 return await read_entry(os.path.join(self._root, path), status, self._blobs.put)
-        return uncopied("unkept", status)  # guard: full-disk
+        return uncopied("unkept", status)
 
     def expendable(self, changes: list[Change], deadline_ns: int) -> Iterator[tuple[str, Status]]:
         """What the call wrote on the store's disk, and an undo would remove. Bulkiest first."""

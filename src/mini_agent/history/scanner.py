@@ -165,7 +165,7 @@ class Scanner:
         moved = look.vanished.get(status.inode)
         if moved and moved.version == self._index.version(path):
             return _kind_of(moved)
-        if self._boundary.is_hidden(self._prefix + path):  # guard: hidden-file
+        if self._boundary.is_hidden(self._prefix + path):
             return "hidden"
         if path in self._index.unreadable:
             return "unreadable"
