@@ -138,6 +138,8 @@ def test_commands_completion_and_history(chat, server, workspace):
             ("/usage", "20 out"),
             ("/undo", "Undid run 1"),
             ("/undo", "nothing to undo"),
+            ("/redo", "Redid run 1"),
+            ("/undo", "Undid run 1"),
             ("/help", "/exit"),
         ),
         *(("/undo 2", "Unknown command"), ("/new", "new session"), ("/not/a command", "fresh")),

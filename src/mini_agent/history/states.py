@@ -84,4 +84,4 @@ async def is_unchanged(root: str, path: str, entry: Entry) -> bool:
 
 
 def lies_beyond_link(root: str, path: str) -> bool:
-    return any(os.path.islink(f"{root}/{parent}") for parent in parents(path))
+    return "/" in path and any(os.path.islink(f"{root}/{parent}") for parent in parents(path))

@@ -166,7 +166,7 @@ class ChangeTracker:
             if targets is None:
                 call = await self._look_at_tree(call_id, is_confined)
             else:
-                paths = [p for t in targets for p in (*parents(t), t, staging_path(t))]
+                paths = [p for t in targets for p in (*self._new_parents(t), t, staging_path(t))]
                 call = await self.lookout.look_at_paths(call_id, paths)
             call = self.lookout.pending.write(call)
             self.journal.note(CallWatched(call_id, call.id, call.started))
@@ -191,6 +191,11 @@ class ChangeTracker:
             is_large = os.path.getsize(full) > limits.MAX_FILE_BYTES
             if is_large or not os.access(full, os.R_OK):  # guard: unkept-file
                 raise RefusalError(why_unkept(path))
+
+    def _new_parents(self, path: str) -> list[str]:
+        """The folders that writing `path` would have to make."""
+        root = self.boundary.root
+        return [folder for folder in parents(path) if not os.path.isdir(f"{root}/{folder}")]
 
     def _begin(self, opening: RunStarted) -> None:
         self.run = RecordedRun.opened_by(opening, self._runs_so_far)

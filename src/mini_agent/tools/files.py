@@ -5,12 +5,13 @@ import unicodedata
 from contextlib import suppress
 from dataclasses import replace
 
+from mini_agent.cancellation import Pacer
 from mini_agent.errors import ToolError
 from mini_agent.redaction import Redactor
 from mini_agent.tools.base import Arguments, ValidatedTool
 from mini_agent.types import ToolCall, ToolResult
 from mini_agent.workspace.boundary import Boundary
-from mini_agent.workspace.fingerprint import Fingerprints, stamp_of
+from mini_agent.workspace.fingerprint import Fingerprints, digest_of, stamp_of
 
 _MAX_HASHED_BYTES = 4 * 1024 * 1024
 
@@ -20,6 +21,7 @@ class Files:
         self.boundary = boundary
         self.redact = redact
         self._fingerprints = Fingerprints()
+        self._pacer = Pacer()
         self._seen: dict[str, str | bytes] = {}
 
     def existing(self, path: str, *, write: bool = False) -> str:
@@ -35,9 +37,12 @@ class Files:
             self.boundary.resolve(path, write=True)
             raise ToolError(f"{path} names a folder, not a regular file.")
 
-    async def remember(self, real: str) -> None:
-        """The model now knows this file as it is."""
-        self._seen[real] = await self._version(real)
+    async def remember(self, real: str, written: bytes | None = None) -> None:
+        """The model now knows this file as it is. What was just `written` need not be read."""
+        if written is not None and len(written) <= _MAX_HASHED_BYTES:
+            self._seen[real] = await digest_of([written], self._pacer)
+        else:
+            self._seen[real] = await self._version(real)
 
     def has_seen(self, real: str) -> bool:
         return real in self._seen

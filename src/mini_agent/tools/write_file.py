@@ -43,7 +43,7 @@ class WriteFile(FileTool[WriteArguments]):
         if old and self.files.has_seen(real):  # guard: foreign-encoding
             data = _saved_like(old, arguments.content)
         write_bytes(real, data)
-        await self.files.remember(real)
+        await self.files.remember(real, data)
         report = f"{'Replaced' if exists else 'Created'} {arguments.path} ({len(data):,} bytes)."
         return report if data == plain else report + _KEPT
 

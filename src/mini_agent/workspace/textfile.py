@@ -56,14 +56,23 @@ def text_blocks(file: BinaryIO, max_bytes: int = BLOCK_BYTES) -> Iterator[str]:
     size = min(max_bytes, BLOCK_BYTES)
     data = file.read(size)
     mark, codec, errors = _layout(data)
+    data, following = data[len(mark) :], file.read(size)
+    if not following:
+        # Most files are one block, and need none of the care that its edges take below.
+        yield _with_newlines(data.decode(codec, errors))
+        return
     decoder = codecs.getincrementaldecoder(codec)(errors)
-    data, held = data[len(mark) :], ""
-    while data:
-        following = file.read(size)
+    held = ""
+    while data or following:
         text = held + decoder.decode(data, final=not following)
         held = "\r" if following and text.endswith("\r") else ""
-        yield text.removesuffix(held).replace("\r\n", "\n") if "\r" in text else text
-        data = following
+        yield _with_newlines(text.removesuffix(held))
+        data, following = following, file.read(size)
+
+
+def _with_newlines(text: str) -> str:
+    # Looking for one character is much quicker than looking for two.
+    return text.replace("\r\n", "\n") if "\r" in text else text
 
 
 def read_start(path: str) -> str:
