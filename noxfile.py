@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,9 @@ LAYERS_AND_ENTRY = (
     "command/*",
     "*main*",
 )
+# Their tests need inotify and git, and skip where either is missing.
+IS_EQUIPPED = sys.platform == "linux" and shutil.which("git")
+UNTESTABLE_HERE = () if IS_EQUIPPED else ("workspace/watcher.py", "workspace/i*", "workspace/git*")
 LIVE_SETTINGS = ("ANTHROPIC_API_KEY", "ANTHROPIC_MODEL")
 
 nox.options.error_on_missing_interpreters = IN_CI
@@ -65,7 +69,9 @@ def tests(session):
         *("pytest", "-q", "--numprocesses=auto", "--cov", "--cov-context=test", "--cov-report="),
         f"--threat-results={report / 'results.json'}",
     )
-    not_core = ",".join(f"src/mini_agent/{pattern}" for pattern in LAYERS_AND_ENTRY)
+    not_core = ",".join(
+        f"src/mini_agent/{pattern}" for pattern in LAYERS_AND_ENTRY + UNTESTABLE_HERE
+    )
     session.run("coverage", "report", f"--omit={not_core}", "--fail-under=100")
     session.run("coverage", "report", "--fail-under=95")
     strictness = ["--demand-all"] if IN_CI else []

@@ -87,9 +87,8 @@ class Entry:
 
 def _well_formed(entry: Entry) -> Entry:
     pattern = _COPIED_CONTENTS.get(entry.kind, _UNCOPIED_CONTENTS)
-    if not re.fullmatch(pattern, entry.content) or entry.mode not in range(
-        0o10000
-    ):  # guard: forged-session
+    is_well_formed = re.fullmatch(pattern, entry.content) and entry.mode in range(0o10000)
+    if not is_well_formed:  # guard: forged-session
         raise ValueError(f"an entry of kind {entry.kind} is malformed")
     return entry
 

@@ -48,9 +48,8 @@ def _execute(argv: Sequence[str], arguments: Arguments | UsageError, signals: Si
     try:
         try:
             if place:  # guard: undo-wrong-run
-                attempt.record(
-                    " ".join(arguments.words) if isinstance(arguments, Arguments) else ""
-                )
+                words = arguments.words if isinstance(arguments, Arguments) else []
+                attempt.record(" ".join(words))
             signals.start_raising()
             if isinstance(arguments, UsageError):
                 raise arguments

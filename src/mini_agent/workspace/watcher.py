@@ -73,9 +73,8 @@ class Watcher:
         is_sure = True
         for number, mask, name in self._events():
             # An event with no name is about the queue, or about a watched folder itself.
-            if (
-                not name or mask & _IS_FOLDER or number not in self._prefixes
-            ):  # guard: missed-change
+            is_about_a_file = name and not mask & _IS_FOLDER and number in self._prefixes
+            if not is_about_a_file:  # guard: missed-change
                 is_sure = False
                 continue
             path = self._prefixes[number] + name
