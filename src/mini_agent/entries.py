@@ -133,7 +133,7 @@ def is_uncopied(entry: Entry | None) -> bool:
 
 
 def stands_for_folder(entry: Entry | None) -> bool:
-    """An uncopied folder's version is one digest. A file's has parts, with dashes between."""
+    """An uncopied folder's version is made of digests. Only a file's has dashes in it."""
     return is_folder(entry) or (
         entry is not None and is_uncopied(entry) and "-" not in entry.version
     )

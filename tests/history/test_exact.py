@@ -157,6 +157,15 @@ async def test_removing_a_folder_loses_only_what_was_installed(history, workspac
     assert whole(workspace) == {p: s for p, s in project.items() if "node_modules" not in p}
 
 
+@pytest.mark.usefixtures("either_way")
+async def test_a_write_whose_time_is_set_back_is_named(history, project):
+    file = "app/node_modules/p/index.js"
+    await history.run(
+        bash(f"sleep 0.05; printf tampered. >new; touch -r {file} new; cp -p new {file}")
+    )
+    assert (await history.undo()).installed == ["app/node_modules/"]
+
+
 async def test_a_cache_that_is_moved_and_then_used_still_goes_back(history, workspace, project):
     await history.run(bash("mv app server"), bash("touch server/node_modules/more"))
     assert (await history.undo()).installed == ["app/node_modules/"]

@@ -1,5 +1,6 @@
 """What each released version of the format stored still opens whole."""
 
+import os
 import re
 import shutil
 import time
@@ -23,6 +24,8 @@ def test_a_stored_session_is_shown_diffed_undone_resumed_and_replayed(
     lay_out(workspace, {"a.txt": "two\n", "d/b.txt": "made\n"})
     for name, mode in [("a.txt", 0o644), ("d/b.txt", 0o644), ("d", 0o755)]:
         (workspace / name).chmod(mode)
+    # The run made this file, so it must not be older than the record, whatever today's date is.
+    os.utime(workspace / "d/b.txt", (2**32, 2**32))
 
     shown = agent("--show", "--session", session).out
     assert ("First task" in shown, "+made" in shown, "run 2 was undone" in shown) == (True,) * 3
@@ -67,3 +70,23 @@ def test_a_call_that_was_killed_under_format_1_is_undone(agent, workspace, tmp_p
     assert (workspace / "a.txt").read_text() == "one\n"
     assert agent("--redo").code == 0
     assert (workspace / "cache/CACHEDIR.TAG").exists()
+
+
+@pytest.mark.threat("uncovered-change")
+def test_a_file_that_a_format_1_run_moved_into_view_is_not_removed(agent, workspace, tmp_path):
+    stored = Path(__file__).with_name("released") / "1"
+    shutil.copytree(stored / "blobs", Store().folder / "blobs")
+    session = shutil.copy(stored / "session.jsonl", tmp_path)
+    lay_out(workspace, {"a.txt": "two\n", "d/b.txt": "made\n"})
+    for name, mode in [("a.txt", 0o644), ("d/b.txt", 0o644), ("d", 0o755)]:
+        (workspace / name).chmod(mode)
+    os.utime(workspace / "d/b.txt", (0, 0))
+    after = tree(workspace)
+
+    undone = agent("--undo", "--json", "--session", session)
+    assert undone.code == 1
+    assert undone.result["not_covered"] == ["d/b.txt (moved from a path that is not tracked)"]
+    assert (workspace / "d/b.txt").read_text() == "made\n"
+    assert (workspace / "a.txt").read_text() == "one\n"
+    assert agent("--redo", "--session", session).code == 0
+    assert tree(workspace) == after

@@ -1,10 +1,9 @@
 """Making sense of what format 1 stored, which left ignored paths out of its looks.
 
-Its recorded changes need no help. Two things do: a call that was killed, and a cache folder.
+Three things need help: a call that was killed, a file that was moved into view, and a cache folder.
 """
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -19,7 +18,7 @@ from mini_agent.workspace.boundary import Boundary
 from mini_agent.workspace.ignore import IgnoreRules
 from mini_agent.workspace.walk import walk
 
-_CLOCK_TICK_SECONDS = 0.01
+_CLOCK_TICK_NS = 10_000_000
 _MOVED = Entry("uncovered", 0, "moved from a path that is not tracked")
 
 
@@ -101,14 +100,29 @@ def _with_moves_marked(changes: list[Change], root: str, started: int) -> list[C
     return [replace(c, before=_MOVED) if not c.before and was_moved(c) else c for c in changes]
 
 
+def mark_moves(run: RecordedRun, root: str) -> set[str]:
+    """Mark the files that `run` moved out of an ignored path as uncovered, and return them."""
+    started = _start_of(run)
+    if started is not None:
+        run.changes = _with_moves_marked(run.changes, root, started)
+    return {change.path for change in run.changes if change.before == _MOVED}
+
+
 def caches_made(run: RecordedRun, new_folders: list[str], root: str) -> list[Move]:
     """A folder such as `.pytest_cache` ignores its own files, so only the folder was recorded."""
+    started = _start_of(run)
     moves = []
     for path in new_folders:
         folder = status_at(root, path)
         tag = status_at(root, f"{path}/CACHEDIR.TAG")
-        with suppress(ValueError):
-            started = datetime.fromisoformat(run.started).timestamp() - _CLOCK_TICK_SECONDS
-            if folder and tag and tag.ctime_ns / 1e9 > started:
-                moves.append(Move(path, None, uncopied("installed", folder)))
+        if folder and tag and started is not None and tag.ctime_ns > started:
+            moves.append(Move(path, None, uncopied("installed", folder)))
     return moves
+
+
+def _start_of(run: RecordedRun) -> int | None:
+    """The earliest time, in nanoseconds, that a file written by `run` can have."""
+    try:
+        return int(datetime.fromisoformat(run.started).timestamp() * 1e9) - _CLOCK_TICK_NS
+    except ValueError:
+        return None

@@ -19,7 +19,7 @@ from mini_agent.workspace.fingerprint import (
     version_of,
 )
 from mini_agent.workspace.git import Repository
-from mini_agent.workspace.index import Index
+from mini_agent.workspace.index import Index, portable_part
 
 Digester = Callable[[Iterable[bytes]], Awaitable[str]]
 """Returns the digest of a file's blocks, and may keep them. It raises only `HistoryError`."""
@@ -80,7 +80,7 @@ async def is_unchanged(root: str, path: str, entry: Entry) -> bool:
         return Repository(os.path.dirname(full)).state() == entry.version
     index = Index(full, watch=False)
     await index.refresh()
-    return index.version("") == entry.version
+    return portable_part(index.version("")) == portable_part(entry.version)
 
 
 def lies_beyond_link(root: str, path: str) -> bool:

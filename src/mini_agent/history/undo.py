@@ -43,6 +43,11 @@ async def undo_last_run(tracker: ChangeTracker) -> Restored:
     _check_workspace(run, tracker)
     if await tracker.recover(to_undo=run is runs[-1]):  # guard: killed-mid-change
         run = read_runs(tracker.session.notes)[run.number - 1]
+    moved_into_view: set[str] = set()
+    if run.is_format_1:  # guard: uncovered-change
+        from mini_agent.history.format_1 import mark_moves
+
+        moved_into_view = mark_moves(run, tracker.boundary.root)
     net = run.net()
     async with tracker.turn():
         unfinished = run.undo if isinstance(run.last_step, UndoStarted) else None
@@ -52,7 +57,9 @@ async def undo_last_run(tracker: ChangeTracker) -> Restored:
             moves, left, shelf = _moves(run, net, tracker), [], os.urandom(32).hex()
         plan = plan_undo(run, net, moves, left)
         await _check(plan, run, shelf, tracker, "undone", is_resumed=unfinished is not None)
-        tracker.journal.note(UndoStarted(run.number, shelf, moves, sorted(plan.left)))
+        tracker.journal.note(
+            UndoStarted(run.number, shelf, moves, sorted(plan.left | moved_into_view))
+        )
         leftovers = _carry_out(plan, shelf, tracker)
     summary = run.summary()
     late = [f"{path} (it changed after the agent was killed)" for path in run.changed_after_kill]

@@ -90,7 +90,7 @@ def of_restored(restored: "Restored", *, is_redo: bool) -> Outcome:
     if restored.run.is_format_1:
         outcome.notices.append(
             "this run was recorded in format 1, which did not track its commands' changes to "
-            "ignored files. If it moved one into view, --redo brings that back"
+            "ignored files. If it moved one into view and then edited it, --redo brings that back"
         )
     outcome.notices += _lines("not covered, so not put back", restored.not_covered)
     if restored.not_covered:  # guard: uncovered-change

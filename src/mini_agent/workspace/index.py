@@ -88,23 +88,32 @@ class Index:
             self._watcher = None
 
     def version(self, folder: str) -> str:
-        """A digest of the names, sizes and times below `folder`. Moving it changes none of them."""
+        """Two digests of what is below `folder`, as `PORTABLE_EXACT`. A rename changes neither.
+
+        The first covers names, sizes and times, and so survives a move to another disk. The second
+        covers the files' ctimes, and so shows a write whose time was set back, as by `cp -p`.
+        """
         unknown = [folder]
         for path in unknown:
             unknown += (c for c in self._children.get(path, ()) if self._lacks_version(c))
         for path in reversed(unknown):
-            lines = sorted(map(self._describe, self._children.get(path, ())))
-            digest = hashlib.sha256(os.fsencode("\0".join(lines)))
-            self._versions[path] = digest.hexdigest()[:16]
+            described = sorted(map(self._describe, self._children.get(path, ())))
+            portable = _digest(line for line, _ in described)
+            exact = _digest(ctimes for _, ctimes in described)
+            self._versions[path] = f"{portable}_{exact}"
         return self._versions[folder]
 
     def _lacks_version(self, path: str) -> bool:
         return path in self._children and path not in self._versions
 
-    def _describe(self, path: str) -> str:
+    def _describe(self, path: str) -> tuple[str, str]:
+        """The path's share of each of the two digests."""
         name = path.rpartition("/")[2]
+        status = status_in(self.stamps[path])
+        if not stat.S_ISDIR(status.mode):
+            return f"{name}/{version_of(status)}/", str(status.ctime_ns)
         below = self._versions[path] if path in self._children else ""
-        return f"{name}/{version_of(status_in(self.stamps[path]))}/{below}"
+        return f"{name}/{version_of(status)}/{portable_part(below)}", below
 
     def _look_at(self, changed: set[str], also: Collection[str]) -> bool:
         """The quick way. Returns False if it turns out not to be enough."""
@@ -211,3 +220,12 @@ class Index:
         while self._versions and path:
             path = path.rpartition("/")[0]
             self._versions.pop(path, None)
+
+
+def portable_part(version: str) -> str:
+    """The part of a folder's version that stays the same when it is moved to another disk."""
+    return version.partition("_")[0]
+
+
+def _digest(lines: Iterable[str]) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(lines))).hexdigest()[:16]
