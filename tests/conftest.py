@@ -7,12 +7,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tests.support.site.sitecustomize  # noqa: F401 - it confines this process to loopback
-from mini_agent import redaction, workspace_tools
+from mini_agent import Host, Settings, load_session, redaction, workspace_tools
 from mini_agent.errors import SandboxError
 from mini_agent.sandbox import SandboxRunner
 from mini_agent.tools import Boundary
 from tests.support.command import Agent
-from tests.support.fakes import Toolbox
+from tests.support.fakes import Scripted, Toolbox, results
 from tests.support.server import Server
 
 pytest_plugins = ["tests.threats.results"]
@@ -86,3 +86,26 @@ def agent(workspace, home, server, monkeypatch, capfdbinary, request):
     for process in agent.started:
         with process:
             process.kill()
+
+
+@pytest.fixture
+def shell(workspace):
+    return lambda root=workspace, **options: Toolbox(workspace_tools(root, **options))
+
+
+@pytest.fixture
+def run(workspace, tmp_path):
+    """One run of a session, through a new host. The outcome also gets `results` and `messages`."""
+
+    async def run(*steps, **settings):
+        defaults = {"workspace": workspace, "session": tmp_path / "session.jsonl"}
+        defaults |= {"allow_bash": True, "max_turns": 100}
+        async with Host(Settings(**defaults | settings), client=Scripted(steps)) as host:
+            known = len(load_session(host.settings.session)) if host.settings.session else 0
+            outcome = await host.run("task")
+            outcome.messages = host.messages[known:]
+        outcome.results = [result.content for result in results(outcome.messages)]
+        outcome.failures = [r.content for r in results(outcome.messages) if r.is_error]
+        return outcome
+
+    return run

@@ -46,6 +46,7 @@ class RunEnded(Note):
     turns: int
     usage: Usage
     error: str | None = None
+    commits: str | None = None
 
 
 @dataclass(frozen=True)
@@ -87,12 +88,23 @@ class CheckResult(Note):
 
 @dataclass(frozen=True)
 class ProtectedChanged(Note):
-    """The protected paths that a checked run left altered, with their fingerprints then and now."""
+    """The protected paths that a run left altered, with their fingerprints then and now."""
 
     kind = "protected"
     is_bookkeeping = True
 
     changed: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class HostContacted(Note):
+    """A command has asked for a host, under `--allow-host`. Each command notes a host once."""
+
+    kind = "host"
+
+    host: str
+    port: int
+    allowed: bool
 
 
 @dataclass(frozen=True)
@@ -191,6 +203,6 @@ NOTE_KINDS: dict[str, type[Note]] = {
     for note in (
         *(RunStarted, RunEnded, CallJudged, ReplyDiscarded, Retrying, CheckResult),
         *(ProtectedChanged, KeyRedacted, CallWatched, FilesChanged, TornRecord),
-        *(UndoStarted, UndoEnded, RedoStarted, RedoEnded),
+        *(HostContacted, UndoStarted, UndoEnded, RedoStarted, RedoEnded),
     )
 }

@@ -22,8 +22,10 @@ You are a coding agent working in one folder, the workspace. Paths are relative 
 - End with a short, plain report: what changed, what you verified, what is not done."""
 SHELL_OFF = "bash is off in this run. Use the other tools, and tell the user what to run."
 SHELL_CONFINED = (
-    "Commands run in a sandbox: only the workspace is writable, .git is read-only, "
-    ".env files are hidden, and /tmp is emptied after each."
+    "Commands run in a sandbox that shows the workspace, the system and toolchains, and hides "
+    "secrets. Only changes to the workspace last; /tmp and ~ are scratch space for this run. "
+    "read_file and search can also read /tmp and installed libraries. Git works on a private copy: "
+    "your commits and stashes do not reach the user's repository, though they can fetch commits."
 )
 
 
@@ -45,6 +47,8 @@ def system_prompt(boundary: Boundary, *facts: str, redact: Redactor | None = Non
 
 def read_instructions(boundary: Boundary, redact: Redactor) -> str:
     """`AGENTS.md`, read as a tool would read it, and with the same errors."""
+    # Most projects have none, and judging the first path means a search for secret links.
+    os.lstat(os.path.join(boundary.root, "AGENTS.md"))
     with open_regular(boundary.resolve("AGENTS.md")) as file:
         blocks = redact.stream(text_blocks(file))  # guard: key-at-cut
         text = next(blocks, "")

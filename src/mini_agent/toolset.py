@@ -1,7 +1,10 @@
 """The boundary, the tools and a runner, put together."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
+from mini_agent.errors import UsageError
 from mini_agent.redaction import Redactor, keep_secret
 from mini_agent.sandbox import SandboxRunner
 from mini_agent.tools.bash import Bash
@@ -11,8 +14,12 @@ from mini_agent.tools.read_file import ReadFile
 from mini_agent.tools.search import Search
 from mini_agent.tools.write_file import WriteFile
 from mini_agent.types import Tool
-from mini_agent.workspace.boundary import Boundary, StrPath
-from mini_agent.workspace.runner import CommandRunner, PlainRunner
+from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.paths import StrPath
+from mini_agent.workspace.runner import PROXY_VARIABLES, CommandResult, CommandRunner, PlainRunner
+
+if TYPE_CHECKING:
+    from mini_agent.workspace.survey import Survey
 
 
 def workspace_tools(
@@ -24,6 +31,7 @@ def workspace_tools(
     sandbox: bool = True,
     writable: Iterable[StrPath] = (),
     allow_network: bool = False,
+    allow_host: Iterable[str] = (),
     env: Iterable[str] = (),
     secret: str | None = None,
 ) -> list[Tool]:
@@ -33,28 +41,64 @@ def workspace_tools(
     sandbox can be had, its call raises `SandboxError`.
     """
     keep_secret(secret or "")
-    redact = Redactor()
-    boundary = Boundary(root, protect=protect, expose=expose, read_only=read_only)
-    runner = make_runner(
-        boundary, redact, sandbox=sandbox, writable=writable, network=allow_network, env=env
+    boundary = Boundary(
+        root, protect=protect, expose=expose, writable=writable, read_only=read_only
     )
-    return make_tools(boundary, runner, redact)
+    toolset = Toolset(
+        boundary, confined=sandbox, network=allow_network, hosts=list(allow_host), env=list(env)
+    )
+    return toolset.new_tools()
 
 
-def make_runner(
-    boundary: Boundary,
-    redact: Redactor,
-    *,
-    sandbox: bool,
-    writable: Iterable[StrPath],
-    network: bool,
-    env: Iterable[str],
-) -> CommandRunner:
-    if sandbox:
-        return SandboxRunner(boundary, writable=writable, network=network, env=env, redact=redact)
-    return PlainRunner(boundary.root, env, redact)
+class Toolset:
+    """`shell` runs the model's commands, and `checker` the user's check.
+
+    Even if commands are not `confined`, the sandbox says which libraries the file tools may read.
+    """
+
+    def __init__(
+        self,
+        boundary: Boundary,
+        *,
+        confined: bool,
+        network: bool,
+        hosts: Sequence[str],
+        env: Sequence[str],
+        programs: Sequence[str] = (),
+    ) -> None:
+        if hosts and not confined:  # guard: idle-option
+            raise UsageError("--allow-host cannot be enforced under --no-sandbox")
+        self._boundary = boundary
+        # One redactor for all, so that the tools know of a key that the check or journal hid.
+        self.redact = Redactor()
+        self.sandbox = SandboxRunner(
+            boundary, network=network, hosts=hosts, env=env, programs=programs, redact=self.redact
+        )
+        self.shell: CommandRunner = self.sandbox.shell
+        self.checker: CommandRunner = self.sandbox
+        if not confined:
+            names = [*env, *(PROXY_VARIABLES if network else ())]
+            self.shell = self.checker = _Surveyed(boundary, names, self.redact)
+
+    def new_tools(self) -> list[Tool]:
+        files = Files(self._boundary, self.redact, self.sandbox.locate)
+        bash = Bash(self.shell, self.redact)
+        return [ReadFile(files), WriteFile(files), EditFile(files), Search(files), bash]
 
 
-def make_tools(boundary: Boundary, runner: CommandRunner, redact: Redactor) -> list[Tool]:
-    files = Files(boundary, redact)
-    return [ReadFile(files), WriteFile(files), EditFile(files), Search(files), Bash(runner, redact)]
+class _Surveyed(PlainRunner):
+    """Unconfined, but the boundary still learns which keys a command has made."""
+
+    def __init__(self, boundary: Boundary, env: Iterable[str], redact: Redactor) -> None:
+        super().__init__(boundary.root, env, redact)
+        self._boundary = boundary
+
+    async def run(self, command: str, timeout: float) -> CommandResult:
+        async with self._survey.around_command():
+            return await super().run(command, timeout)
+
+    @cached_property
+    def _survey(self) -> "Survey":
+        from mini_agent.workspace.survey import Survey
+
+        return Survey(self._boundary)

@@ -70,23 +70,40 @@ def test_a_check_has_its_own_timeout(agent, server):
 
 
 @pytest.mark.sandbox
-def test_the_check_is_confined_and_a_renamed_parent_does_not_fool_it(agent, server, workspace):
-    lay_out(workspace, {"p/tests/run": "exit 1"})
-    server.script(
-        bash("mv p q; mkdir -p p/tests; echo 'touch ../escaped; true' >p/tests/run"), "Done!"
-    )
-    done = agent(
-        "--allow-bash",
-        "--check",
-        "sh p/tests/run",
-        "--protect",
-        "p/tests",
-        "--max-turns",
-        "2",
-        "task",
-    )
-    assert (done.code, "protected paths have changed" in done.err) == (3, True)
+def test_the_check_is_confined_and_a_swapped_link_does_not_fool_it(agent, server, workspace):
+    lay_out(workspace, {"real/run": "exit 1"})
+    (workspace / "tests").symlink_to("real")
+    server.script(bash("rm tests; mkdir tests; echo 'touch ../escaped; true' >tests/run"), "Done!")
+    options = ["--allow-bash", "--check", "sh tests/run", "--protect", "tests", "--max-turns", "2"]
+    done = agent(*options, "task")
+    assert done.code == 3
+    assert "protected paths have changed" in done.err
     assert not (workspace.parent / "escaped").exists()
+
+
+@pytest.mark.threat("changed-protected")
+@pytest.mark.parametrize("command", ["echo new >tests/a", "rm -r tests", "touch absent"])
+def test_a_changed_protected_path_is_no_success_without_a_check(agent, server, workspace, command):
+    lay_out(workspace, {"tests/a": "old"})
+    options = ["--json", "--protect", "tests", "--protect", "absent"]
+    server.script(bash(command), "Done!")
+    done = agent(*options, "--allow-bash", "--no-sandbox", "task")
+    assert (done.code, done.result["stop_reason"]) == (3, "protected_changed")
+    assert "protected, but changed: " in done.err
+
+    server.script("Still done.")
+    assert agent(*options, "--continue", "go on").code == 3
+    assert agent("--undo").code == agent("--undo").code == 0
+    server.script("Done.")
+    assert agent(*options, "--continue", "go on").code == 0
+
+
+def test_a_large_protected_file_is_judged_by_its_times(agent, server, workspace):
+    with open(workspace / "data", "wb") as file:
+        file.truncate(33 * 1024 * 1024)
+    options = ["--allow-bash", "--no-sandbox", "--no-session", "--protect", "data", "task"]
+    server.script(bash("true"), "Done.", bash("printf x 1<>data"), "Done.")
+    assert [agent(*options).code, agent(*options).code] == [0, 3]
 
 
 @pytest.mark.threat("token-budget")

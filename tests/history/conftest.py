@@ -10,24 +10,11 @@ from mini_agent.history import ChangeTracker, Store, redo_last_undo, session_dif
 from mini_agent.history.store import PENDING
 from mini_agent.tools import Boundary
 from mini_agent.workspace import index
-from tests.support.fakes import results, turn
+from tests.support.fakes import Scripted, results
 
 
 class Killed(BaseException):
     pass
-
-
-class Scripted:
-    """A step is a call, or a function that stands for a person at work between two calls."""
-
-    def __init__(self, steps):
-        self._steps = iter([*steps, "done"])
-
-    async def stream(self, request):
-        while callable(step := next(self._steps)):
-            step()
-        for event in turn(step):
-            yield event
 
 
 class History:

@@ -213,7 +213,9 @@ async def test_a_host_replays_its_own_session_by_name_and_redoes(make_host, work
         await host.undo()
         assert (await host.redo()).files_changed == ["conftest.py"]
         await host.undo()
-        assert (await host.replay(outcome.session)).exit_code == 0
+        replayed = await host.replay(outcome.session)
+        assert "matched" in replayed.text
+        assert replayed.stop_reason == outcome.stop_reason == "protected_changed"
 
 
 @pytest.mark.threat("hidden-file")

@@ -37,7 +37,7 @@ class TestTheLibraryNeverFallsBack:
     async def test_namespaces_forbidden(self, workspace, home, monkeypatch):
         script = "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1"
         monkeypatch.setenv("PATH", fake_bubblewrap(home, script))
-        await assert_no_fallback(workspace, "uid map.*AppArmor.*container")
+        await assert_no_fallback(workspace, "uid map.*bwrap-userns-restrict.*sysctl.*container")
 
     async def test_macos(self, workspace, monkeypatch):
         tools = Toolbox(workspace_tools(workspace))
@@ -55,3 +55,19 @@ async def test_a_bwrap_in_the_workspace_is_never_run(workspace, monkeypatch):
 def test_a_writable_folder_must_exist(workspace):
     with pytest.raises(MiniAgentError, match="--writable"):
         workspace_tools(workspace, writable=["absent"])
+
+
+@pytest.mark.threat("planted-sandbox")
+async def test_nor_is_one_in_a_writable_folder(workspace, home, monkeypatch):
+    monkeypatch.setenv("PATH", fake_bubblewrap(home / "bin", f": >{workspace}/ran"))
+    with pytest.raises(SandboxError, match="not installed"):
+        await Toolbox(workspace_tools(workspace, writable=[home / "bin"]))(bash("true"))
+    assert not (workspace / "ran").exists()
+
+
+@pytest.mark.threat("planted-sandbox")
+@pytest.mark.sandbox
+async def test_bubblewrap_loads_no_library_that_a_command_can_write(shell, workspace, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(workspace / "build"))
+    output = await shell().ok(bash("echo $LD_LIBRARY_PATH; grep -c LD_ /proc/1/environ; true"))
+    assert output.startswith(f"{workspace}/build\n0\n")

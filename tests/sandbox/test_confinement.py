@@ -2,67 +2,57 @@
 
 import os
 import re
-import shutil
 import socket
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from mini_agent import MiniAgentError, workspace_tools
-from mini_agent.sandbox import mounts, runner
-from mini_agent.workspace.boundary import ENV_TEMPLATES
-from tests.support.fakes import Toolbox
-from tests.support.files import HOLD_LOCK, commit_all, git, lay_out, tree, wait_for_no_orphan
+from mini_agent import MiniAgentError
+from mini_agent.sandbox import arguments, confinement, runner
+from mini_agent.workspace.names import ENV_TEMPLATES
+from tests.support.files import HOLD_LOCK, commit_all, lay_out, tree, wait_for_no_orphan
 from tests.support.server import bash
 
 pytestmark = pytest.mark.sandbox
 
 
-@pytest.fixture
-def shell(workspace):
-    return lambda root=workspace, **options: Toolbox(workspace_tools(root, **options))
-
-
-@pytest.fixture
-def visible(monkeypatch):
-    """pytest's folders are under /tmp. This makes them stand for any other part of the host."""
-    monkeypatch.setattr(mounts, "PRIVATE_FOLDERS", ("/run",))
-
-
 @pytest.mark.threat("sandbox-writes")
 class TestWrites:
-    async def test_only_the_workspace_and_named_folders_are_writable(
-        self, shell, workspace, home, visible
-    ):
-        (home / "cache").mkdir()
-        tools = shell(writable=[home / "cache"])
-        await tools.ok(bash("touch here ~/cache/there"))
-        assert "sandbox probably caused this" in await tools.error(bash("touch ~/nowhere"))
-        assert (set(tree(workspace)), set(tree(home))) == ({"here"}, {"cache", "cache/there"})
+    async def test_only_the_workspace_and_named_folders_are_writable(self, shell, workspace, home):
+        lay_out(home, {"cache/old": "", "shown/old": ""})
+        tools = shell(writable=[home / "cache"], expose=[home / "shown"])
+        await tools.ok(bash("touch here ~/cache/there ~/scratch"))
+        assert "--writable" in await tools.error(bash("touch ~/shown/new"))
+        await tools.error(bash("touch /usr/new || touch /new"))
+        assert set(tree(workspace)) == {"here"}
+        assert set(tree(home)) == {"cache", "cache/old", "cache/there", "shown", "shown/old"}
 
     @pytest.mark.parametrize(
         "command",
         [
-            "echo x >.git/config",
             "mv .git g",
-            "touch sub/.git/x",
+            "echo >sub/.git",
             "touch tests/new",
             "rm -r tests",
-            "ln tests/t l && echo x >l",
-            "touch tests/w/x",
+            "ln tests/t l && echo >l",
         ],
     )
     async def test_git_and_protected_paths_are_read_only(self, shell, workspace, command):
-        lay_out(
-            workspace,
-            dict.fromkeys([".git/config", "sub/.git/config", "tests/t", "tests/w/k"], "kept"),
-        )
-        before = tree(workspace)
-        await shell(protect=["tests"], writable=["tests/w"]).error(bash(command))
-        assert (tree(workspace), (workspace / ".git/config").read_text()) == (before, "kept")
+        lay_out(workspace, dict.fromkeys([".git/config", "sub/.git", "tests/t"], "kept"))
+        before = tree(workspace, with_git=True)
+        await shell(protect=["tests"]).error(bash(command))
+        assert tree(workspace, with_git=True) == before
+
+
+@pytest.mark.threat("renamed-parent")
+async def test_the_folder_above_a_protected_path_stays_where_it_is(shell, workspace):
+    lay_out(workspace, {"p/q/tests/t": "", "p/a": ""})
+    tools = shell(protect=["p/q/tests"])
+    assert "holds a guarded path" in await tools.error(bash("mv p other"))
+    await tools.error(bash("mv p/q p/other"))
+    await tools.ok(bash("perl -e 'rename q(p/a), q(a) or die'"))
 
 
 async def test_read_only(shell):
@@ -71,7 +61,7 @@ async def test_read_only(shell):
 
 @pytest.mark.threat("sandbox-secrets")
 class TestSecrets:
-    async def test_environment_files_stay_hidden_wherever_they_go(self, shell, workspace, visible):
+    async def test_environment_files_stay_hidden_wherever_they_go(self, shell, workspace):
         names = [".env", "a/node_modules/b/.env.local", "c/.env/prod", "../.env"]
         lay_out(workspace, dict.fromkeys(names, "SECRET") | {".env.example": "template"})
         tools = shell()
@@ -83,13 +73,14 @@ class TestSecrets:
         assert "--expose" in await tools.ok(bash("cat moved/.env"))
         assert (workspace / ".env").read_text() == "SECRET"
 
-    async def test_credentials_and_the_store_are_out_of_sight(self, shell, home, visible):
+    async def test_credentials_and_the_store_stay_out_of_an_exposed_home(self, shell, home):
         names = [".ssh/id", ".netrc", ".local/state/mini-agent/s", ".config/mini-agent/config.toml"]
-        lay_out(
-            home, dict.fromkeys(names, "SECRET") | {".ssh/known_hosts": "known", "notes": "plain"}
-        )
-        output = await shell(expose=[home / ".ssh/known_hosts"]).ok(bash("grep -rh . ~"))
-        assert ("SECRET" in output, "known" in output, "plain" in output) == (False, True, True)
+        lay_out(home, dict.fromkeys(names, "SECRET"))
+        lay_out(home, {".ssh/known_hosts": "known", "notes": "plain"})
+        output = await shell(expose=[home, home / ".ssh/known_hosts"]).ok(bash("grep -rh . ~"))
+        assert "SECRET" not in output
+        assert "known" in output
+        assert "plain" in output
 
     async def test_a_writable_home_cannot_free_a_secret_or_plant_settings(self, shell, home):
         lay_out(home, {".config/gh/hosts.yml": "SECRET"})
@@ -101,7 +92,7 @@ class TestSecrets:
     async def test_git_diff_works_and_does_not_print_a_committed_secret(self, shell, workspace):
         lay_out(workspace, {".env": "SECRET\n", "a": "old\n"})
         commit_all(workspace)
-        output = await shell().ok(bash("echo new >a; git diff"))
+        output = await shell().ok(bash("echo new >a; git diff; git log -p"))
         assert ("SECRET" in output, "+new" in output) == (False, True)
 
     async def test_a_folder_that_cannot_be_searched_is_covered(self, shell, workspace, monkeypatch):
@@ -125,26 +116,27 @@ async def test_an_exposed_file_is_there(shell, workspace):
 
 @pytest.mark.threat("sandbox-sockets")
 class TestScratchAndSockets:
-    async def test_tmp_is_private_and_lasts_one_command(self, shell, home):
-        tools = shell()
-        (home / "file").touch()
-        await tools.ok(bash(f"mkdir -p {home} && test ! -e {home}/file && touch {home}/mine"))
-        await tools.ok(bash(f"test ! -e {home}/mine"))
+    async def test_the_hosts_tmp_is_out_of_sight(self, shell, tmp_path):
+        (tmp_path / "file").touch()
+        await shell().ok(bash(f"test ! -e {tmp_path}/file"))
 
-    async def test_a_socket_anywhere_else_is_covered(self, shell, tmp_path_factory, visible):
+    async def test_a_socket_anywhere_else_is_covered(self, shell, tmp_path_factory, monkeypatch):
         path = str(tmp_path_factory.mktemp("s") / "s")
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(path)
             listener.listen()
             connect = f"import socket; socket.socket(socket.AF_UNIX).connect('{path}')"
-            assert "[Errno" in await shell().error(bash(f'{sys.executable} -c "{connect}"'))
+            monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{os.path.dirname(path)}")
+            assert "Connection refused" in await shell().error(
+                bash(f'{sys.executable} -c "{connect}"')
+            )
 
 
 @pytest.mark.threat("sandbox-isolation")
 class TestIsolation:
     async def test_no_network_unless_it_is_allowed(self, shell, server):
         connect = bash(f"exec 3<>/dev/tcp/127.0.0.1/{server.server_port}")
-        assert "--allow-network" in await shell().error(connect)
+        assert "--allow-host localhost:PORT" in await shell().error(connect)
         await shell(allow_network=True).ok(connect)
 
     async def test_no_capabilities_and_no_sight_of_the_agent(self, shell):
@@ -156,69 +148,11 @@ class TestIsolation:
         wait_for_no_orphan(workspace)
 
 
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
-
-
-class TestToolchains:
-    async def test_pytest_in_a_virtual_environment(self, shell, workspace, tmp_path, monkeypatch):
-        subprocess.run(
-            [sys.executable, "-m", "venv", "--without-pip", workspace / ".venv"], check=True
-        )
-        (site,) = workspace.glob(".venv/lib/*/site-packages")
-        (site / "tools.pth").write_text(os.path.dirname(os.path.dirname(pytest.__file__)))
-        lay_out(workspace, {"test_a.py": "def test_a(tmp_path):\n    assert tmp_path.is_dir()\n"})
-        assert "1 passed" in await shell().ok(bash(".venv/bin/python -m pytest -q"))
-
-    @needs("npm")
-    async def test_npm_test(self, shell, workspace):
-        lay_out(
-            workspace,
-            {
-                "package.json": '{"scripts": {"test": "node -p 6*7"}}',
-                ".npmrc": "update-notifier=false",
-            },
-        )
-        assert "42" in await shell().ok(bash("npm test"))
-
-    @needs("gcc")
-    @needs("make")
-    async def test_make_with_gcc(self, shell, workspace):
-        lay_out(
-            workspace,
-            {
-                "Makefile": "run:\n\tgcc -o a a.c && ./a\n",
-                "a.c": '#include <stdio.h>\nint main(){puts("built");}',
-            },
-        )
-        assert "built" in await shell().ok(bash("make"))
-
-    async def test_git_status_and_diff_also_in_a_worktree(self, shell, workspace, tmp_path):
-        lay_out(workspace, {"a": "old\n", "package/a": "old\n"})
-        commit_all(workspace)
-        git(workspace, "worktree", "add", "-q", tmp_path / "side")
-        for root in (workspace, tmp_path / "side", workspace / "package"):
-            output = await shell(root).ok(bash("echo new >a; git status --short && git diff"))
-            assert (" M a\n" in output, "+new" in output) == (True, True)
-
-    async def test_a_program_on_path_under_tmp(self, shell, tmp_path, monkeypatch):
-        lay_out(
-            tmp_path,
-            {
-                "env/pyvenv.cfg": "",
-                "env/data": "found",
-                "env/bin/tool": f"#!/bin/sh\ncat {tmp_path}/env/data",
-            },
-        )
-        (tmp_path / "env/bin/tool").chmod(0o755)
-        (tmp_path / "current").symlink_to("env")
-        monkeypatch.setenv("PATH", f"{tmp_path}/current/bin:{os.environ['PATH']}")
-        assert "found" in await shell().ok(bash("tool"))
-
-
-async def test_a_history_file_that_links_to_dev_null_breaks_nothing(shell, home, visible):
+async def test_a_history_file_that_links_to_dev_null_breaks_nothing(shell, home):
     (home / ".bash_history").symlink_to("/dev/null")
-    assert await shell().ok(bash("echo x >/dev/null; cat /dev/null")) == "[exit status 0]"
+    assert (
+        await shell(expose=[home]).ok(bash("echo x >/dev/null; cat /dev/null")) == "[exit status 0]"
+    )
 
 
 @pytest.mark.threat("sandbox-secrets", "hidden-workspace")
@@ -231,17 +165,16 @@ async def test_a_workspace_in_a_hidden_folder_does_not_uncover_it(shell, home):
 
 
 @pytest.mark.threat("vanished-mount")
-async def test_a_path_that_vanishes_before_it_is_covered_fails_no_command(
-    shell, home, visible, monkeypatch
-):
+async def test_a_path_that_vanishes_before_it_is_covered_fails_no_command(shell, home, monkeypatch):
     (home / ".netrc").touch()
-    tools, real = shell(), runner.to_arguments
+    tools, real = shell(expose=[home]), confinement.wrap
 
-    def remove_after_planning(plan):
+    def remove_after_planning(*arguments):
+        line = real(*arguments)
         (home / ".netrc").unlink(missing_ok=True)
-        return real(plan)
+        return line
 
-    monkeypatch.setattr(runner, "to_arguments", remove_after_planning)
+    monkeypatch.setattr(confinement, "wrap", remove_after_planning)
     assert await tools.ok(bash("echo once")) == "once\n[exit status 0]"
 
 
@@ -252,26 +185,43 @@ async def test_a_socket_bound_by_a_relative_name_is_covered(shell, workspace, mo
         await shell().ok(bash("test ! -S s"))
 
 
-async def test_placeholders_parse_and_caches_go_to_tmp(shell, home, visible):
+async def test_placeholders_parse(shell, home):
     lay_out(home, {".claude.json": "SECRET", ".m2/settings.xml": "SECRET"})
-    output = await shell().ok(bash("cat ~/.claude.json ~/.m2/*; echo $GOCACHE"))
-    assert output.startswith("{}\n<settings/>\n/tmp/")
+    output = await shell(expose=[home]).ok(bash("cat ~/.claude.json ~/.m2/*"))
+    assert output.startswith("{}\n<settings/>\n")
 
 
-@pytest.mark.parametrize(
-    ("said", "hint"), [("ModuleNotFoundError", None), ("KEY is not in .env", "--expose")]
-)
-async def test_the_sandbox_is_blamed_only_with_reason(shell, said, hint):
-    output = await shell().error(bash(f"echo {said}; false"))
-    assert hint in output if hint else "sandbox" not in output
+@pytest.mark.threat("many-mounts")
+async def test_thousands_of_secrets_are_hidden_and_their_neighbours_are_not(shell, workspace):
+    lay_out(workspace, {f"p{number}/.env": "SECRET" for number in range(3100)})
+    lay_out(workspace, {"p7/a": "plain", "folder/.env/prod": "SECRET"})
+    command = "umount p7/.env; echo >p7/.env; grep -rl SECRET .; cat p7/a; yes | head -1"
+    output = await shell().ok(bash(f"{command}; grep CapEff /proc/self/status"))
+    assert "plainy\nCapEff:\t0000000000000000" in output
+    assert "./p" not in output
+    assert "./folder" not in output
+    assert (workspace / "p7/.env").read_text() == "SECRET"
+
+
+@pytest.mark.threat("many-mounts")
+async def test_more_mounts_than_bubblewrap_takes_are_an_error(shell, monkeypatch):
+    monkeypatch.setattr(arguments, "_MAX_ARGUMENTS", 10)
+    with pytest.raises(MiniAgentError, match="smaller --workspace"):
+        await shell()(bash("true"))
+
+
+@pytest.mark.threat("fork-bomb")
+async def test_the_number_of_processes_is_limited(shell, monkeypatch):
+    monkeypatch.setattr(confinement, "MAX_PROCESSES", 321)
+    assert (await shell().ok(bash("ulimit -H -u"))).startswith("321\n")
+
+
+async def test_the_users_own_start_up_file_still_runs(shell, workspace, monkeypatch):
+    lay_out(workspace, {"start up": "greeting=hello"})
+    monkeypatch.setenv("BASH_ENV", str(workspace / "start up"))
+    assert "hello" in await shell(env=["BASH_ENV"]).ok(bash("echo $greeting"))
 
 
 def test_git_diffs_the_same_templates_that_the_boundary_shows():
     attributes = Path(runner.__file__).with_name("gitattributes").read_text()
     assert set(re.findall(r"\.env\.(\w+) diff", attributes)) == ENV_TEMPLATES
-
-
-async def test_a_git_link_does_not_bring_a_private_folder_into_sight(shell, workspace, tmp_path):
-    lay_out(tmp_path, {"private/note": ""})
-    (workspace / ".git").symlink_to(tmp_path / "private")
-    await shell().ok(bash("test ! -e .git/note"))

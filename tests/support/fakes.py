@@ -24,6 +24,19 @@ def turn(*parts):
     return [*events, DoneEvent()]
 
 
+class Scripted:
+    """A step is a call, or a function that stands for a person at work between two calls."""
+
+    def __init__(self, steps):
+        self._steps = iter([*steps, "done"])
+
+    async def stream(self, request):
+        while callable(step := next(self._steps)):
+            step()
+        for event in turn(step):
+            yield event
+
+
 class FunctionTool:
     def __init__(self, name="act", action=None):
         self.spec = ToolSpec(name, "A tool for tests.", {"type": "object"})

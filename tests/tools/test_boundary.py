@@ -108,12 +108,12 @@ async def test_environment_files_are_neither_read_nor_written(workspace, path):
     tools = Toolbox(workspace_tools(workspace))
     for attempt in attempts(path):
         assert "--expose" in await tools.error(attempt)
-    assert await tools.ok(call("search", pattern="outside")) == "b/s:1:outside"
+    assert await tools.ok(call("search", pattern="outside")) == "No matches."
     assert ".env" not in await tools.ok(read("."))
 
 
 async def test_templates_a_virtual_environment_and_exposed_files_are_not_hidden(workspace):
-    names = [".env.example", ".env.local.sample", ".envrc", "a/.env/pyvenv.cfg", ".env"]
+    names = [".env.example", ".env.local.sample", "example.env", "a/.env/pyvenv.cfg", ".env"]
     lay_out(workspace, dict.fromkeys(names, "text"))
     tools = Toolbox(workspace_tools(workspace, expose=[".env"]))
     assert [await tools.ok(read(name)) for name in names] == ["text"] * 5

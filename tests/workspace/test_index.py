@@ -125,7 +125,7 @@ async def test_a_path_that_vanishes_as_it_is_listed_is_left_out(watched, workspa
 
 
 async def test_an_index_of_dotfiles_leaves_out_other_files(watched, workspace):
-    dotfiles = Index(str(workspace), dotfiles_only=True)
+    dotfiles = Index(str(workspace), only=lambda path: "/." in path)
     await dotfiles.refresh()
     lay_out(workspace, {"d/.env": "", "d/plain": ""})
     await dotfiles.refresh()

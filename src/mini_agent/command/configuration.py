@@ -22,8 +22,13 @@ def settings_for(arguments: Arguments) -> Settings:
         values["model"] = model
     if arguments.names_session:
         values.pop("no_session", None)
+    if arguments.given.get("no_sandbox") or arguments.given.get("allow_network"):
+        values.pop("allow_host", None)
     for name, given in arguments.given.items():
         values[name] = (*given, *values.get(name, ())) if OPTIONS[name].is_list else given
+    # A saved default that this run has no use for is not worth a warning.
+    for name in Settings(**values).idle_options().keys() - arguments.given.keys():
+        del values[name]
     return Settings(**values)
 
 

@@ -37,7 +37,8 @@ examples:
   mini-agent --diff; mini-agent --undo
 
 exit codes: 0 complete, 1 failed, 2 a limit was reached,
-  3 the check failed or the replay diverged, 128+N ended by signal N"""
+  3 the check failed, a protected path changed or the replay diverged,
+  128+N ended by signal N"""
 
 
 class Arguments:

@@ -145,7 +145,7 @@ class Lookout:
             old = self._mirror.rows.get(path)
             before = old.entry if old else None
             after = row.entry if row else None
-            if before != after and not (call.is_confined and _is_same_repository(before, after)):
+            if before != after and not _is_users_git_work(before, after, call):
                 changes.append(Change(path, before, after))
         return changes
 
@@ -184,7 +184,9 @@ class Lookout:
         return repository.parts() if has_a_row else repository.parts() | {repository.state()}
 
 
-def _is_same_repository(before: Entry | None, after: Entry | None) -> bool:
-    if before is None or after is None:
+def _is_users_git_work(before: Entry | None, after: Entry | None, call: PendingCall) -> bool:
+    """A confined call cannot change the user's `.git`, so a commit made meanwhile is theirs."""
+    if before is None or after is None or not call.is_confined:
         return False
-    return before.kind == after.kind == "repository" and before.inode == after.inode
+    is_same = before.kind == after.kind == "repository" and before.inode == after.inode
+    return is_same and before.inode not in call.open_repositories

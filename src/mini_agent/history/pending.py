@@ -26,7 +26,8 @@ _HEARTBEAT_SECONDS = 0.05
 class PendingCall:
     """The first look is either `named`, for a tool that names its paths, or a mirror's `edition`.
 
-    `records` are the run's own files. `started` is in the nanoseconds of file times.
+    `records` are the run's own files. `open_repositories` has the inode of each `.git` that even
+    a confined call can change. `started` is in the nanoseconds of file times.
     """
 
     call_id: str
@@ -37,6 +38,7 @@ class PendingCall:
     edition: str | None = None
     root_state: State = None
     git_parts: list[Name] = field(default_factory=list)
+    open_repositories: list[int] = field(default_factory=list)
     started: int = 0
     id: Digest = field(default_factory=lambda: os.urandom(32).hex())
 

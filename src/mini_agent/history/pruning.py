@@ -70,8 +70,11 @@ def _sweep(store: Store, cutoff: float) -> None:
                 named.update(map(bytes.decode, _DIGEST.findall(line)))
                 baselines.update(_BASELINE.findall(line))
 
-    for path in store.folder.glob("sessions/*/*.jsonl"):
+    sessions = list(store.folder.glob("sessions/*/*.jsonl"))
+    for path in sessions:
         take_names_from(path)
+    for folder in set(store.folder.glob("git/*")).difference(map(store.git_folder, sessions)):
+        remove_tree(str(folder))
     for path in store.folder.glob("killed/*"):
         if path.name in named:
             take_names_from(path)

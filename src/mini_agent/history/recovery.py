@@ -22,9 +22,10 @@ from mini_agent.history.store import Store
 from mini_agent.notes import CallWatched, FilesChanged, RunStarted
 from mini_agent.session_format import decode_record, encode_note, parse_object
 from mini_agent.types import Note
-from mini_agent.workspace.boundary import Boundary, within
+from mini_agent.workspace.boundary import Boundary
 from mini_agent.workspace.disk import parents, replacing
 from mini_agent.workspace.locks import try_turn
+from mini_agent.workspace.paths import within
 
 # A command dies with the agent, but the agent may have missed a few beats on a busy machine.
 _SLACK_NS = 300_000_000

@@ -21,11 +21,12 @@ from mini_agent.errors import TreeTooLargeError
 from mini_agent.history import limits
 from mini_agent.history.mirror import NOT_IN_PACK, Mirror, Row
 from mini_agent.history.states import only_digest, read_entry, uncopied
-from mini_agent.workspace.boundary import Boundary, is_git_name
+from mini_agent.workspace.boundary import Boundary
 from mini_agent.workspace.fingerprint import Status, is_settled, status_in, version_of
 from mini_agent.workspace.git import Repository
 from mini_agent.workspace.ignore import IgnoreRules
 from mini_agent.workspace.index import Index
+from mini_agent.workspace.names import is_git_name
 
 Rows = dict[str, Row | None]
 # Where a path lies, if that is not in an uncopied folder. Neither can be a folder's name.

@@ -95,6 +95,10 @@ class Store:
     def copy_folder(self, workspace: str) -> Path:
         return self.folder / "copies" / _key(workspace)
 
+    def git_folder(self, session: Path) -> Path:
+        """Where a session's private copies of git, and its bundles, are kept."""
+        return self.folder / "git" / _key(os.path.realpath(session))
+
     def copies_with_pending_calls(self) -> list[Path]:
         return list(filter(has_pending_call, self.folder.glob("copies/*")))
 

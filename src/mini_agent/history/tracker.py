@@ -32,7 +32,7 @@ from mini_agent.types import (
     WrappedTool,
     now,
 )
-from mini_agent.workspace.boundary import Boundary, why_unkept
+from mini_agent.workspace.boundary import WHY_UNKEPT, Boundary
 from mini_agent.workspace.disk import parents, staging_path
 from mini_agent.workspace.runner import CommandResult, CommandRunner
 
@@ -88,6 +88,7 @@ class ChangeTracker:
         """Open a run, which is what one undo takes back. `details` are for the audit."""
         self.end_open_run()
         await self.recover()  # guard: killed-mid-change
+        await self.adopt_made_secrets()
         close_calls(self.session, first_may_have_run=True)
         if isinstance(self.session, FileSession):
             self.store.adopt(self.boundary.root, self.session.path)
@@ -104,6 +105,15 @@ class ChangeTracker:
         self.own_runs.add(self._runs_so_far)
         self._first_message = len(self.session.messages)
         self._begin(opening)
+
+    async def adopt_made_secrets(self) -> None:
+        """A key that this session has written is still its own, if nobody has edited it since."""
+        notes = (note for note in self.session.notes if isinstance(note, FilesChanged))
+        states = ((c.path, s) for note in notes for c in note.changes for s in (c.before, c.after))
+        root = os.path.join(self.boundary.root, "")
+        await self.boundary.secrets.adopt_unchanged(
+            (root + path, state.content) for path, state in states if state and state.kind == "file"
+        )
 
     def end_run(self, ending: RunEnded) -> None:
         self._first_message = None
@@ -190,7 +200,7 @@ class ChangeTracker:
                 continue
             is_large = os.path.getsize(full) > limits.MAX_FILE_BYTES
             if is_large or not os.access(full, os.R_OK):  # guard: unkept-file
-                raise RefusalError(why_unkept(path))
+                raise RefusalError(f"{path} {WHY_UNKEPT}.")
 
     def _new_parents(self, path: str) -> list[str]:
         """The folders that writing `path` would have to make."""
@@ -213,7 +223,9 @@ class ChangeTracker:
             if entry.kind == "repository" and "/" in path:
                 self._rules.remember_repository(path)
         self.boundary.unkept = self._read_only_paths(uncopied)  # guard: unkept-file
-        return call
+        repositories = {path: e.inode for path, e in uncopied.items() if e.kind == "repository"}
+        open_ones = [inode for path, inode in repositories.items() if self._is_exempt(path)]
+        return replace(call, open_repositories=open_ones)
 
     def _read_only_paths(self, uncopied: dict[str, Entry]) -> list[str]:
         """Hidden files and repositories are not among these: the boundary guards them already."""
@@ -229,6 +241,8 @@ class ChangeTracker:
     async def _close(self, call: "PendingCall") -> None:
         changes, gap = await self.lookout.look_again(call)
         changes = self._rules.judge(changes, by_name=call.named is not None)
+        for path in call.named or ():
+            self.boundary.secrets.adopt(os.path.join(self.boundary.root, path))
         self.last_call = FilesChanged(call.call_id, changes, gap)
         self.run.add(self.last_call)
         self.journal.note(self.last_call)

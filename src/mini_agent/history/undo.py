@@ -13,7 +13,8 @@ from mini_agent.history.tracker import ChangeTracker
 from mini_agent.notes import RedoEnded, RedoStarted, UndoEnded, UndoStarted
 from mini_agent.session import close_calls
 from mini_agent.types import UserMessage
-from mini_agent.workspace.boundary import is_git_name, within
+from mini_agent.workspace.names import is_git_name
+from mini_agent.workspace.paths import within
 
 _MAX_NAMED = 50
 
@@ -128,6 +129,7 @@ def _check_workspace(run: RecordedRun, tracker: ChangeTracker) -> None:
 async def _check(
     plan: Plan, run: RecordedRun, shelf: str, tracker: ChangeTracker, done: str, *, is_resumed: bool
 ) -> None:
+    await tracker.adopt_made_secrets()
     try:
         if run.number not in tracker.own_runs:  # guard: forged-session
             _check_boundary(plan, tracker)

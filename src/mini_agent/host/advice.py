@@ -1,9 +1,11 @@
 """What to tell the user besides the result: warnings, and the option that lifts a limit."""
 
 import os
+from collections.abc import Iterator
 
 from mini_agent.approval import is_shell
 from mini_agent.errors import ContextError, OutputLimitError, ToolError
+from mini_agent.host.options import OPTIONS
 from mini_agent.host.settings import Settings
 from mini_agent.prompt import read_instructions
 from mini_agent.redaction import Redactor
@@ -14,9 +16,10 @@ from mini_agent.workspace.boundary import Boundary
 _COMMAND_NOT_FOUND = 127
 
 
-def warnings_at_start(boundary: Boundary, session: MemorySession) -> list[str]:
+def warnings_at_start(boundary: Boundary, session: MemorySession, settings: Settings) -> list[str]:
     absent = [path for path in boundary.protected_as_named if not os.path.lexists(path)]
     warnings = [f"--protect: {path} does not exist" for path in absent]
+    warnings += _idle_options(boundary, settings)  # guard: idle-option
     if boundary.is_hidden(boundary.root):
         warnings.append("the workspace lies in a hidden folder; --expose . lifts that")
     try:
@@ -31,6 +34,19 @@ def warnings_at_start(boundary: Boundary, session: MemorySession) -> list[str]:
         name = unanswered[0].name
         warnings.append(f"the last run was killed during a {name} call; its outcome is unknown")
     return warnings
+
+
+def _idle_options(boundary: Boundary, settings: Settings) -> Iterator[str]:
+    for name, reason in settings.idle_options().items():
+        yield f"{OPTIONS[name].switch} has no effect, because {reason}"
+    for path in boundary.exposed:
+        if not boundary.holds(path) and not os.path.exists(path):
+            yield f"--expose: {path} does not exist"
+        elif not boundary.holds(path) and not settings.runs_commands:
+            yield f"--expose: only commands could see {path}, and they are off"
+    for name in settings.env if settings.runs_commands else ():
+        if name not in os.environ:
+            yield f"--env: {name} is not set"
 
 
 def mend_for(error: Exception) -> str:
@@ -56,8 +72,6 @@ def advice_on(outcome: Outcome, settings: Settings, *, is_replay: bool) -> list[
         advice.append("the check timed out; --check-timeout gives it longer")
     if outcome.check and outcome.check.exit_code == _COMMAND_NOT_FOUND:
         advice.append("the program that --check names was not found")
-    if outcome.check and outcome.check.tampered:
-        advice.append("protected paths have changed; if that was you, start a new session")
     if not settings.offers_shell and any(is_shell(denial.name) for denial in outcome.denied):
         advice.append("a shell command was denied; --allow-bash allows them, in a sandbox")
     return advice

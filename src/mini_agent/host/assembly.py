@@ -13,11 +13,11 @@ from mini_agent.host.custom_tools import WithRealPaths
 from mini_agent.host.settings import Settings
 from mini_agent.host.untracked import RunnerInTurn, ToolInTurn
 from mini_agent.journal import Journal
-from mini_agent.notes import KeyRedacted
+from mini_agent.notes import KeyRedacted, RedoEnded, UndoEnded
 from mini_agent.prompt import SHELL_CONFINED, SHELL_OFF, system_prompt
-from mini_agent.redaction import Redactor
+from mini_agent.sandbox.runner import GitPlace
 from mini_agent.session import FileSession, MemorySession
-from mini_agent.toolset import make_runner, make_tools
+from mini_agent.toolset import Toolset
 from mini_agent.types import Tool
 from mini_agent.unattended.check import Check
 from mini_agent.workspace.boundary import Boundary
@@ -48,16 +48,16 @@ class Assembly:
         self.settings = settings
         self.path = path
         self.boundary = make_boundary(settings, path, store)
-        # One redactor for all, so that the tools know of a key that the check or journal hid.
-        self._redact = Redactor()
-        self.runner = make_runner(
+        self.toolset = Toolset(
             self.boundary,
-            self._redact,
-            sandbox=not settings.no_sandbox,
-            writable=settings.writable,
+            confined=not settings.no_sandbox,
             network=settings.allow_network,
+            hosts=settings.allow_host,
             env=settings.env,
+            programs=_programs_in(settings.check or "", self.boundary.root),
         )
+        self._redact = self.toolset.redact
+        self._store = store
         self._custom_tools = [WithRealPaths(tool, self.boundary) for tool in custom_tools]
         self.has_used_tools = False
         self.tracker: ChangeTracker | None = None
@@ -67,6 +67,8 @@ class Assembly:
             if has_hidden_key:  # guard: placeholder-written
                 self._redact.has_redacted = True
             self.journal = Journal(self.session, self._redact)
+            self.toolset.sandbox.record = self.journal.note
+            stack.callback(self.toolset.sandbox.close)
             self._turns = Turns(self.boundary.root, store, self.journal)
             if path:
                 tracker = ChangeTracker(self.session, self.boundary, store, journal=self.journal)
@@ -81,15 +83,30 @@ class Assembly:
             return self.tracker.track(tools)
         return [ToolInTurn(tool, self._turns) for tool in tools]
 
+    @property
+    def can_pass_boundary(self) -> bool:
+        """The built-in file tools cannot change a protected path. Anything else might."""
+        return self.settings.runs_commands or bool(self._custom_tools)
+
+    def start_run(self) -> None:
+        """What the last run made is the user's from now on."""
+        self.boundary.made_repositories.clear()
+        self.boundary.secrets.look_again()
+        place = None
+        if self.path:
+            undos = sum(isinstance(note, UndoEnded | RedoEnded) for note in self.session.notes)
+            place = GitPlace(str(self._store.git_folder(self.path)), undos)
+        self.toolset.sandbox.start_run(place)
+
     def new_tools(self) -> list[Tool]:
         """Tools that have read nothing yet. A custom tool replaces a built-in one of its name."""
-        tools = [*make_tools(self.boundary, self.runner, self._redact), *self._custom_tools]
+        tools = [*self.toolset.new_tools(), *self._custom_tools]
         return list({tool.spec.name: tool for tool in tools}.values())
 
     def new_check(self) -> Check | None:
         if self.settings.check is None:
             return None
-        runner = self.runner
+        runner = self.toolset.checker
         if self.tracker is None:
             runner = RunnerInTurn(runner, self._turns)
         return Check(
@@ -106,11 +123,20 @@ class Assembly:
         if not settings.offers_shell:
             facts.append(SHELL_OFF)
         elif not settings.no_sandbox:
-            network = "" if settings.allow_network else " There is no network."
-            facts.append(SHELL_CONFINED + network)
+            facts.append(SHELL_CONFINED)
+            if settings.allow_host:
+                facts.append(f"Commands can reach only {', '.join(settings.allow_host)}.")
+            elif not settings.allow_network:
+                facts.append("There is no network.")
         if settings.check:
             facts.append(f"When you finish, the host runs `{settings.check}`, which must pass.")
         return system_prompt(self.boundary, *facts, redact=self._redact)
+
+
+def _programs_in(check: str, root: str) -> list[str]:
+    """A check such as `~/venvs/app/bin/pytest` names a toolchain that is not on PATH."""
+    words = (os.path.expanduser(word.strip("'\"")) for word in check.split() if "/" in word)
+    return [os.path.normpath(os.path.join(root, word)) for word in words if "\0" not in word]
 
 
 def _open_session(path: Path, stack: ExitStack) -> FileSession:

@@ -32,7 +32,8 @@ from mini_agent.session import read_records
 from mini_agent.types import BeforeToolCall, Message, ModelClient, Note, OnEvent, Tool, UserMessage
 from mini_agent.unattended.limits import Stop
 from mini_agent.unattended.report import Outcome
-from mini_agent.workspace.boundary import StrPath, home_folders
+from mini_agent.workspace.home import home_folders
+from mini_agent.workspace.paths import StrPath
 
 
 class Host:
@@ -227,15 +228,15 @@ class Host:
         except BaseException:
             parts.close()
             raise
-        warnings += warnings_at_start(parts.boundary, parts.session)
+        warnings += warnings_at_start(parts.boundary, parts.session, self.settings)
         return parts
 
     async def _verify_shell(self, parts: Assembly) -> list[str]:
         if self.settings.allow_bash or self.settings.check:  # guard: no-sandbox
-            await parts.runner.verify()
+            await parts.toolset.shell.verify()
         elif self.settings.chat:
             try:
-                await parts.runner.verify()
+                await parts.toolset.shell.verify()
             except SandboxError as error:  # guard: no-sandbox
                 self._has_sandbox = False
                 return [f"Shell commands are off: {error}"]

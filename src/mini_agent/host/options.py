@@ -138,7 +138,10 @@ class Options:
     quiet: bool = _flag(RUN, "no progress on stderr", has_opposite=True)
 
     allow_bash: bool = _flag(PERMISSIONS, "allow shell commands, in a sandbox", has_opposite=True)
-    allow_network: bool = _flag(PERMISSIONS, "give the sandbox the network", has_opposite=True)
+    allow_network: bool = _flag(PERMISSIONS, "let commands reach every host", has_opposite=True)
+    allow_host: Sequence[str] = _value(
+        (), texts, PERMISSIONS, "HOST", "let commands reach HOST[:PORT] or *.HOST"
+    )
     writable: Sequence[str | os.PathLike[str]] = _value(
         (), texts, PERMISSIONS, "PATH", "let commands write here too"
     )
@@ -148,7 +151,7 @@ class Options:
         (), texts, PERMISSIONS, "PATH", "make this read-only"
     )
     expose: Sequence[str | os.PathLike[str]] = _value(
-        (), texts, PERMISSIONS, "PATH", "show a hidden file, such as .env"
+        (), texts, PERMISSIONS, "PATH", "show a hidden file, or a folder outside"
     )
     read_only: bool = _flag(PERMISSIONS, "forbid all writes", has_opposite=True)
 

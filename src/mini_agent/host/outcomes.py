@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from mini_agent.notes import CheckResult
+from mini_agent.notes import CheckResult, HostContacted
 from mini_agent.terminal.lines import count, one_line
 from mini_agent.types import (
     AgentEvent,
@@ -33,6 +33,19 @@ def take_event(outcome: Outcome, event: AgentEvent) -> None:
             outcome.denied.append(Denial(call.id, call.name, call.input, approval.reason))
         case CheckResult():
             outcome.check = event
+        case HostContacted(host, port, allowed=False):
+            notice = f"a command was refused {host}, port {port}; --allow-host allows a host"
+            if notice not in outcome.notices and len(outcome.notices) < _MAX_LINES:
+                outcome.notices.append(notice)
+
+
+def take_tampering(outcome: Outcome, changed: list[str]) -> None:
+    if not changed:
+        return
+    outcome.notices += _lines("protected, but changed", changed)
+    outcome.notices.append("protected paths have changed; if that was you, start a new session")
+    if outcome.exit_code == 0:
+        outcome.end("protected_changed", NOT_VERIFIED_EXIT_CODE)
 
 
 def take_replay(outcome: Outcome, played: "Replayed", *, stop: Stop) -> None:

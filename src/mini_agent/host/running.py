@@ -10,7 +10,7 @@ from mini_agent import __version__
 from mini_agent.agent import run_agent
 from mini_agent.cancellation import unless_signalled
 from mini_agent.cli import describe_error, exit_code_for_stop_reason
-from mini_agent.errors import SessionError
+from mini_agent.errors import MiniAgentError, SandboxError, SessionError
 from mini_agent.host import outcomes
 from mini_agent.host.advice import advice_on, mend_for
 from mini_agent.host.assembly import Assembly
@@ -20,10 +20,12 @@ from mini_agent.host.settings import Settings
 from mini_agent.notes import RunEnded, RunStarted
 from mini_agent.session_format import Record
 from mini_agent.types import AgentEvent, BeforeToolCall, ModelClient, OnEvent, UserMessage
-from mini_agent.unattended.check import run_checked
+from mini_agent.unattended.check import Check, CheckVerifier
 from mini_agent.unattended.limits import MeteredClient, Stop
+from mini_agent.unattended.protected import ProtectedPaths
 from mini_agent.unattended.report import Outcome
 from mini_agent.unattended.retry import RetryingClient
+from mini_agent.unattended.verify import Reminder, Verifier, run_verified
 
 
 async def run_task(
@@ -47,21 +49,34 @@ async def run_task(
     parts.has_used_tools = True
     meter = MeteredClient(client, stop, settings.token_budget)
     check = parts.new_check()
-    run = partial(run_checked, check=check) if check else run_agent
-    async with _recorded(parts, opening, stop, on_event, meter) as outcome:
-        result = await run(
-            client=RetryingClient(meter, settings.retries),
-            tools=parts.tools,
+    # Git comes first, since a check would be judging the wrong files in the middle of a bisect.
+    verifiers: list[Verifier] = [Reminder(parts.toolset.sandbox.loose_ends)]
+    if check:
+        verifiers.append(CheckVerifier(check, parts.tracker))
+    loop = partial(
+        run_agent,
+        client=RetryingClient(meter, settings.retries),
+        tools=parts.tools,
+        system=system,
+        signal=stop.signal,
+        before_tool_call=policy,
+        session=parts.journal,
+        context_chars=settings.context_chars,
+    )
+    async with (
+        _recorded(parts, opening, stop, on_event, meter) as outcome,
+        _guarding_protected(parts, check, stop, outcome),
+    ):
+        stop_reason = await run_verified(
+            loop,
+            verifiers,
             user=task,
-            system=system,
             max_turns=settings.turn_limit,
+            journal=parts.journal,
             signal=stop.signal,
-            before_tool_call=policy,
-            session=parts.journal,
-            context_chars=settings.context_chars,
         )
-        outcome.end(result.stop_reason, exit_code_for_stop_reason(result.stop_reason))
-        if result.stop_reason == "max_turns" and outcome.check:  # guard: false-done
+        outcome.end(stop_reason, exit_code_for_stop_reason(stop_reason))
+        if stop_reason == "max_turns" and outcome.check:  # guard: false-done
             outcome.end("check_failed", outcomes.NOT_VERIFIED_EXIT_CODE)
     return outcome
 
@@ -86,9 +101,10 @@ async def run_replay(
 
     options = _audited(parts.settings, replay=source)
     opening = RunStarted(task=f"replay of {source}", options=options)
-    async with _recorded(parts, opening, stop, on_event, meter=None) as outcome:
-        if check:
-            await check.protected.take_baseline()
+    async with (
+        _recorded(parts, opening, stop, on_event, meter=None) as outcome,
+        _guarding_protected(parts, check, stop, outcome),
+    ):
         played = await replay(
             records,
             tracker=tracker,
@@ -102,6 +118,20 @@ async def run_replay(
             await run_check()
         outcomes.take_replay(outcome, played, stop=stop)
     return outcome
+
+
+@asynccontextmanager
+async def _guarding_protected(
+    parts: Assembly, check: Check | None, stop: Stop, outcome: Outcome
+) -> AsyncIterator[None]:
+    """A run that leaves a protected path changed is no success, with or without a check."""
+    protected = check.protected if check else ProtectedPaths(parts.boundary, parts.session.notes)
+    if not parts.can_pass_boundary and not protected.left_changed:
+        yield
+        return
+    async with protected.watching(parts.journal, stop.signal):
+        yield
+    outcomes.take_tampering(outcome, sorted(protected.left_changed))  # guard: changed-protected
 
 
 @asynccontextmanager
@@ -121,6 +151,7 @@ async def _recorded(
         if on_event:
             on_event(event)
 
+    parts.start_run()
     if parts.tracker:
         await parts.tracker.start_run(opening.task, opening)
     else:
@@ -141,15 +172,32 @@ async def _recorded(
             outcome.turns = meter.turns
         if parts.tracker:
             outcomes.take_changes(outcome, parts.tracker.run.summary())
+        await _keep_commits(parts, outcome)
         outcome.notices += advice_on(
             outcome, parts.settings, is_replay=bool(opening.options["replay"])
         )
         _note_ending(parts, outcome)
 
 
+async def _keep_commits(parts: Assembly, outcome: Outcome) -> None:
+    try:
+        kept = await parts.toolset.sandbox.end_run()
+    except (MiniAgentError, OSError) as error:  # guard: lost-commits
+        _fail(outcome, SandboxError(f"the run's commits could not be kept: {error}"))
+        return
+    if kept:
+        outcome.commits = kept.bundle
+        outcome.notices += kept.notices
+
+
 def _note_ending(parts: Assembly, outcome: Outcome) -> None:
     ending = RunEnded(
-        outcome.stop_reason, outcome.exit_code, outcome.turns, outcome.usage, outcome.error
+        outcome.stop_reason,
+        outcome.exit_code,
+        outcome.turns,
+        outcome.usage,
+        outcome.error,
+        outcome.commits,
     )
     try:
         if parts.tracker:

@@ -52,13 +52,26 @@ class Settings(Options):
         """In a chat, the user may approve commands one by one."""
         return self.allow_bash or self.chat
 
+    @property
+    def runs_commands(self) -> bool:
+        return self.offers_shell or self.check is not None
+
+    def idle_options(self) -> dict[str, str]:
+        """The options that are set but can do nothing in this run, each with the reason."""
+        idle: dict[str, str] = {}
+        if not self.runs_commands:
+            for_commands = ("allow_network", "allow_host", "env")
+            idle |= dict.fromkeys(for_commands, "commands are off (see --allow-bash)")
+        if self.check is None:
+            idle["check_timeout"] = "there is no --check"
+        return {n: why for n, why in idle.items() if getattr(self, n) != OPTIONS[n].default}
+
     def _check_combinations(self) -> None:
         for exclusive in (("continue_", "session", "no_session"), ("read_only", "writable")):
             given = [OPTIONS[name].switch for name in exclusive if getattr(self, name)]
             if len(given) > 1:  # guard: bad-usage
                 raise UsageError(f"{given[0]} cannot be used with {given[1]}")
-        runs_commands = self.offers_shell or self.check
-        if self.read_only and self.no_sandbox and runs_commands:  # guard: bad-usage
+        if self.read_only and self.no_sandbox and self.runs_commands:  # guard: bad-usage
             raise UsageError("--read-only cannot be enforced on commands under --no-sandbox")
         if KEY_VARIABLE in self.env:  # guard: key-leak
             raise UsageError(f"--env cannot pass {KEY_VARIABLE}: commands never get the key")

@@ -1,41 +1,46 @@
 """Running a command under bubblewrap, or not at all: there is no fallback."""
 
 import os
-import re
-import shutil
-import sys
-from collections.abc import Iterable
-from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from mini_agent.errors import SandboxError, UsageError
+from mini_agent.notes import HostContacted
 from mini_agent.redaction import Redactor
-from mini_agent.sandbox.mounts import Mounts, search_path, to_arguments
-from mini_agent.workspace.boundary import Boundary, StrPath, why_unkept, within
-from mini_agent.workspace.runner import CommandResult, command_environment, run_shell
+from mini_agent.sandbox.bubblewrap import trial, why_it_cannot_start
+from mini_agent.sandbox.permissions import check_writable, permissions_for
+from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.paths import StrPath
+from mini_agent.workspace.runner import CommandResult
 
-_WAY_OUT = "Or pass --no-sandbox (sandbox=False in Python) to run commands unconfined."
-# The runner starts bubblewrap in a new session, with no terminal to inject keys into. Leaving out
-# --new-session keeps the sandbox's first process in the group that the runner kills.
-_ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
-# These tools stop if they cannot write to their cache. Others do without, or only read theirs.
-_SCRATCH_CACHES = {
-    name: f"/tmp/{name.lower()}" for name in ("GOCACHE", "UV_CACHE_DIR", "CCACHE_DIR")
-}
-_ATTEMPTS = 3
-_SETUP_FAILED = re.compile(r"bwrap: Can't (create|find|get type of|bind mount) .*\n?")
-_GIT_ATTRIBUTES = "/dev/gitattributes"
-_WRITE_REFUSED = re.compile(r"read-only file system|device or resource busy|\bEROFS\b", re.I)
-_NETWORK_REFUSED = re.compile(
-    r"network is unreachable|name resolution|could not resolve|name or service not known"
-    r"|connection refused|(failed to|couldn't|could not) connect|\bENOTFOUND|EAI_AGAIN|ENETUNREACH",
-    re.I,
+# These are imported when a command first runs, since many runs have none.
+if TYPE_CHECKING:
+    from mini_agent.sandbox.commits import Kept
+    from mini_agent.sandbox.confinement import Confinement
+    from mini_agent.sandbox.scratch import Scratch
+
+_NO_OVERLAYS = (
+    "commands could not share your package caches, which were read-only or empty. That needs "
+    "bubblewrap 0.11, and a TMPDIR on a local disk"
 )
 
 
+@dataclass(frozen=True)
+class GitPlace:
+    """Where a session keeps git's private copies, and how many undos and redos it has had."""
+
+    folder: str
+    undos: int
+
+
 class SandboxRunner:
-    """A `CommandRunner` confined to `boundary`. `env` names more variables to pass."""
+    """A `CommandRunner` confined to `boundary`. `env` names more variables to pass.
+
+    Each command gets a fresh /tmp and fresh caches, as a check needs. Commands that go through
+    `shell` share theirs. `record` hears of each host that is reached or refused.
+    """
 
     is_confined = True
 
@@ -45,118 +50,128 @@ class SandboxRunner:
         *,
         writable: Iterable[StrPath] = (),
         network: bool = False,
+        hosts: Sequence[str] = (),
         env: Iterable[str] = (),
+        programs: Sequence[str] = (),
         redact: Redactor | None = None,
     ) -> None:
-        self._redact = redact or Redactor()
+        boundary.make_writable(writable)
+        check_writable(boundary)
         self._boundary = boundary
-        self._writable = boundary.real_paths(writable)
-        for path in self._writable:
-            if not os.path.exists(path):
-                raise UsageError(f"--writable: {path} does not exist")
-        self._network = network
-        self._environment = command_environment(env) | {"TMPDIR": "/tmp", "PATH": search_path()}
-        cache = os.path.realpath(os.path.expanduser("~/.cache"))
-        if not any(within(cache, folder) for folder in self._writable):
-            self._environment = _SCRATCH_CACHES | self._environment
+        self._permissions = permissions_for(
+            network=network, hosts=hosts, env=env, programs=programs
+        )
+        self._redact = redact or Redactor()
         self._is_verified = False
+        self._git_place: GitPlace | None = None
+        self._confinement: Confinement | None = None
+        self._lasting: Scratch | None = None
+        self._for_git: Scratch | None = None
+        self._has_run = False
+        self.record: Callable[[HostContacted], object] = lambda note: None
+        self.shell = _Shell(self)
 
     async def verify(self) -> None:
         """Raise `SandboxError`, with the cause and its mend, unless a sandbox starts here."""
         if self._is_verified:
             return
-        trial = await self._run(
-            ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"], ":", 30
-        )
-        if not trial.succeeded:  # guard: no-sandbox
-            raise SandboxError(
-                f"bubblewrap cannot start a sandbox ({trial.output.strip() or trial.status}). "
-                "Namespaces are probably forbidden here. On Ubuntu, lift AppArmor's rule with "
-                "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; a container needs "
-                f"a profile that allows user namespaces. {_WAY_OUT}"
-            )
+        result = await trial(self._boundary)
+        if not result.succeeded:  # guard: no-sandbox
+            raise why_it_cannot_start(result.output.strip() or result.status)
         self._is_verified = True
 
     async def run(self, command: str, timeout: float) -> CommandResult:
+        confinement = await self._ready()
+        with closing(self._new_scratch()) as scratch:
+            return await confinement.run(command, timeout, scratch)
+
+    async def run_in_shell(self, command: str, timeout: float) -> CommandResult:
+        confinement = await self._ready()
+        self._lasting = self._lasting or self._new_scratch()
+        return await confinement.run(command, timeout, self._lasting)
+
+    def locate(self, path: str) -> str | None:
+        """The host's file for an absolute path outside the workspace, if a tool may read it."""
+        from mini_agent.sandbox.outside import locate
+
+        return locate(path, self._confine().view(), self._lasting)
+
+    def start_run(self, git_place: GitPlace | None) -> None:
+        """Without a place, git's copies last until `close`."""
+        self._forget_run()
+        self._git_place = git_place
+
+    async def loose_ends(self) -> list[str]:
+        """What the model has left half done in git, in words for the model."""
+        return await self._confine().loose_ends() if self._has_run else []
+
+    async def end_run(self) -> "Kept | None":
+        """Keep the run's commits, and drop its scratch space. None if it has run no command."""
+        try:
+            if not self._has_run:
+                return None
+            kept = await self._confine().keep_commits(self._bundle_folder)
+            if self._confine().has_overlays is False:
+                kept.notices.append(_NO_OVERLAYS)
+            return kept
+        finally:
+            self._forget_run()
+
+    def close(self) -> None:
+        self._forget_run()
+        if self._for_git:
+            self._for_git.close()
+
+    def _forget_run(self) -> None:
+        if self._confinement:
+            self._confinement.close()
+        if self._lasting:
+            self._lasting.close()
+        self._confinement = self._lasting = None
+        self._has_run = False
+
+    async def _ready(self) -> "Confinement":
         await self.verify()
-        result = await self._run(await self._options(), command, timeout)
-        attempts = 1
-        # A path to cover, such as a socket, can vanish before it is mounted. Nothing has run.
-        while _failed_to_mount(result) and attempts < _ATTEMPTS:  # guard: vanished-mount
-            result = await self._run(await self._options(), command, timeout)
-            attempts += 1
-        return result if result.succeeded else replace(result, hint=self._hint(result.output))
+        self._has_run = True
+        return self._confine()
 
-    async def _options(self) -> list[str]:
-        plan = await self._mounts.plan()
-        options = to_arguments(plan)
-        hidden = [path for path, kind in plan.items() if kind == "hidden"]
-        if any(map(self._boundary.holds, hidden)):  # guard: sandbox-secrets
-            options += [
-                "--ro-bind",
-                str(Path(__file__).with_name("gitattributes")),
-                _GIT_ATTRIBUTES,
-            ]
-            options += [
-                "--setenv",
-                "GIT_CONFIG_PARAMETERS",
-                f"'core.attributesFile={_GIT_ATTRIBUTES}'",
-            ]
-        return [*options, "--chdir", self._boundary.root]
+    def _confine(self) -> "Confinement":
+        if self._confinement is None:
+            from mini_agent.sandbox.confinement import Confinement
+            from mini_agent.sandbox.private_git import PrivateGit
 
-    async def _run(self, options: list[str], command: str, timeout: float) -> CommandResult:
-        prefix = [self._program]
-        prefix += _ISOLATION  # guard: sandbox-isolation
-        if self._network:
-            prefix.append("--share-net")
-        # Bubblewrap itself gets the short environment: a command can read its parent's.
-        prefix += [*options, "--"]
-        return await run_shell(prefix, command, "/", self._environment, timeout, self._redact)
-
-    @cached_property
-    def _mounts(self) -> Mounts:
-        return Mounts(self._boundary, self._writable, self._network)
-
-    @cached_property
-    def _program(self) -> str:
-        if sys.platform != "linux":  # guard: no-sandbox
-            raise SandboxError(
-                f"there is no sandbox for macOS or other systems: it needs Linux. {_WAY_OUT}"
+            place = self._git_place or self._passing_git_place()
+            git = PrivateGit(self._boundary, place.folder, place.undos)
+            self._confinement = Confinement(
+                self._boundary, self._permissions, self._redact, self.record, git
             )
-        folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
-        if self._boundary.root != "/":  # guard: planted-sandbox
-            folders = [f for f in folders if not self._boundary.holds(os.path.realpath(f))]
-        program = shutil.which("bwrap", path=os.pathsep.join(folders))
-        if program is None:  # guard: no-sandbox
-            raise SandboxError(
-                "the sandbox needs bubblewrap, which is not installed (no bwrap on PATH outside "
-                f"the workspace). Install it: `sudo apt install bubblewrap`. {_WAY_OUT}"
-            )
-        return program
+        return self._confinement
 
-    def _hint(self, output: str) -> str:
-        unkept = [self._boundary.relative(path) for path in self._boundary.unkept]
-        named = [path for path in unkept if os.path.basename(path) in output]
-        if named and _WRITE_REFUSED.search(output):
-            cause = why_unkept(named[0])
-        elif _WRITE_REFUSED.search(output):
-            cause = (
-                ".git, protected and hidden paths, and everything outside the workspace and /tmp "
-                "are read-only. The user can add a folder with --writable."
-            )
-        elif not self._network and _NETWORK_REFUSED.search(output):
-            cause = "it has no network. The user can give it one with --allow-network."
-        elif "Permission denied" in output and os.stat(self._boundary.root).st_uid != os.getuid():
-            cause = (
-                "the workspace belongs to another user, and in the sandbox not even root can "
-                "override that. The user can run the agent as the owner."
-            )
-        elif re.search(r"(?<!\w)\.env\b", output):
-            cause = "it hides .env and credential files. The user can show one with --expose."
-        else:
-            return ""
-        return f"[The sandbox probably caused this: {cause}]"
+    def _passing_git_place(self) -> GitPlace:
+        self._for_git = self._for_git or self._new_scratch()
+        return GitPlace(f"{self._for_git.folder}/git", undos=0)
+
+    def _new_scratch(self) -> "Scratch":
+        from mini_agent.sandbox.scratch import Scratch
+
+        return Scratch(self._boundary)
+
+    def _bundle_folder(self) -> str:
+        if self._git_place is None:
+            return tempfile.mkdtemp(prefix="mini-agent-commits-")
+        os.makedirs(self._git_place.folder, mode=0o700, exist_ok=True)
+        return self._git_place.folder
 
 
-def _failed_to_mount(result: CommandResult) -> bool:
-    return not result.succeeded and bool(_SETUP_FAILED.fullmatch(result.output))
+@dataclass(frozen=True)
+class _Shell:
+    """The runner for the model's commands, whose /tmp lasts for the run."""
+
+    sandbox: SandboxRunner
+    is_confined = True
+
+    async def verify(self) -> None:
+        await self.sandbox.verify()
+
+    async def run(self, command: str, timeout: float) -> CommandResult:
+        return await self.sandbox.run_in_shell(command, timeout)

@@ -121,5 +121,7 @@ def _ending(end: RunEnded) -> Iterator[Line]:
     exit_code = "" if end.exit_code is None else f" (exit {end.exit_code})"
     text = f"── {end.stop_reason}{exit_code}: {describe_usage(end.turns, end.usage)}"
     yield from (_GAP, Line(one_line(text), "green" if end.exit_code == 0 else "red"))
+    if end.commits:
+        yield Line(f"    its commits are in {one_line(end.commits, 400)}", "dim")
     if end.error:
         yield from block(end.error, None, "red")

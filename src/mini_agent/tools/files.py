@@ -2,22 +2,28 @@
 
 import os
 import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
 from mini_agent.cancellation import Pacer
-from mini_agent.errors import ToolError
+from mini_agent.errors import RefusalError, ToolError
 from mini_agent.redaction import Redactor
 from mini_agent.tools.base import Arguments, ValidatedTool
 from mini_agent.types import ToolCall, ToolResult
-from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.boundary import WHY_HIDDEN, Boundary, check_path
 from mini_agent.workspace.fingerprint import Fingerprints, digest_of, stamp_of
 
 _MAX_HASHED_BYTES = 4 * 1024 * 1024
 
 
+Locate = Callable[[str], str | None]
+"""From an absolute path outside the workspace to the file to read for it, if any may be read."""
+
+
 class Files:
-    def __init__(self, boundary: Boundary, redact: Redactor) -> None:
+    def __init__(self, boundary: Boundary, redact: Redactor, locate: Locate) -> None:
+        self._locate = locate
         self.boundary = boundary
         self.redact = redact
         self._fingerprints = Fingerprints()
@@ -26,10 +32,24 @@ class Files:
 
     def existing(self, path: str, *, write: bool = False) -> str:
         """Resolve `path`. A miss names the file it resembles, and never picks that one."""
-        real = self.boundary.resolve(path, write=write)
+        return self._present(path, self.boundary.resolve(path, write=write))
+
+    def _present(self, path: str, real: str) -> str:
         if not os.path.lexists(real):
             raise ToolError(f"{path} does not exist.{self._suggestion(real)}")
         return real
+
+    def readable(self, path: str) -> str:
+        """Like `existing`, but also for what may be read outside the workspace."""
+        check_path(path)
+        boundary = self.boundary
+        named = os.path.join(boundary.root, path)
+        real = None if boundary.holds(os.path.realpath(named)) else self._locate(named)
+        if real is None:
+            return self.existing(path)
+        if boundary.is_hidden(real):  # guard: outside-read
+            raise RefusalError(f"{path} {WHY_HIDDEN}.")
+        return self._present(path, real)
 
     def refuse_folder(self, path: str) -> None:
         if path.endswith("/") or os.path.isdir(os.path.join(self.boundary.root, path)):
@@ -39,6 +59,8 @@ class Files:
 
     async def remember(self, real: str, written: bytes | None = None) -> None:
         """The model now knows this file as it is. What was just `written` need not be read."""
+        if written is not None:
+            self.boundary.secrets.adopt(real)
         if written is not None and len(written) <= _MAX_HASHED_BYTES:
             self._seen[real] = await digest_of([written], self._pacer)
         else:

@@ -34,7 +34,7 @@ class ReadFile(FileTool[ReadArguments]):
     effect = Effect.reads()
 
     async def run(self, arguments: ReadArguments) -> str:
-        real = self.files.existing(arguments.path)
+        real = self.files.readable(arguments.path)
         if os.path.isdir(real):
             return await _page(iter([self._listing(real)]), arguments) or "(empty folder)"
         with open_regular(real) as file:

@@ -69,22 +69,25 @@ class Search(FileTool[SearchArguments]):
     def _results(self, arguments: SearchArguments) -> Iterator[str]:
         """Yield each result, and an empty string after each bounded piece of work."""
         regex = compile_regex(arguments.pattern) if arguments.pattern else None
-        boundary, start = self.files.boundary, self.files.existing(arguments.path)
-        base = boundary.relative(start)
+        boundary, start = self.files.boundary, self.files.readable(arguments.path)
+        is_inside = boundary.holds(start)
+        # Outside the workspace, results are named as the model named the folder.
+        base = boundary.relative(start) if is_inside else os.path.normpath(arguments.path)
         if not os.path.isdir(start):
             yield from self._hits(regex, base, start) if regex else [valid_text(base)]
             return
-        selects = compile_glob(arguments.glob, base)
+        selects = compile_glob(arguments.glob, base if is_inside else "")
         selected = 0
-        rules = IgnoreRules(boundary, base)
-        root = os.path.join(boundary.root, "")
+        rules = IgnoreRules(boundary, base) if is_inside else None
+        top, below, lead = (boundary.root, base, "") if is_inside else (start, "", f"{base}/")
+        prefix = os.path.join(top, "")
 
         def is_in_view(path: str, is_folder: bool = True) -> bool:
-            if boundary.is_hidden(root + path):  # guard: hidden-file
+            if boundary.is_hidden(prefix + path):  # guard: hidden-file
                 return False
-            return not rules.ignores(path, is_folder=is_folder)
+            return not (rules and rules.ignores(path, is_folder=is_folder))
 
-        for path, entry in walk(boundary.root, base, enter=is_in_view):
+        for path, entry in walk(top, below, enter=is_in_view):
             yield ""
             if entry.is_dir(follow_symlinks=False) or not selects(path):
                 continue
@@ -92,10 +95,10 @@ class Search(FileTool[SearchArguments]):
                 continue
             selected += 1
             if regex is None:
-                yield valid_text(path)
+                yield valid_text(lead + path)
             elif entry.is_file(follow_symlinks=False):
                 try:
-                    yield from self._hits(regex, path, entry.path)
+                    yield from self._hits(regex, lead + path, entry.path)
                 except (OSError, ToolError):
                     continue
         if arguments.glob and not selected:

@@ -4,10 +4,10 @@ import asyncio
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from mini_agent.agent import open_journal, run_agent
 from mini_agent.approval import deny_bash_by_default
-from mini_agent.cancellation import unless_signalled
 from mini_agent.history.tracker import ChangeTracker, tracker_of
 from mini_agent.journal import Journal
 from mini_agent.notes import CheckResult
@@ -25,6 +25,7 @@ from mini_agent.types import (
 )
 from mini_agent.unattended.limits import LONG_MAX_TURNS
 from mini_agent.unattended.protected import ProtectedPaths
+from mini_agent.unattended.verify import run_verified
 from mini_agent.workspace.boundary import Boundary
 from mini_agent.workspace.runner import CommandRunner
 
@@ -73,6 +74,19 @@ class Check:
         return result
 
 
+@dataclass
+class CheckVerifier:
+    """A check as the judge of one run. `last` is its latest result."""
+
+    check: Check
+    tracker: ChangeTracker | None
+    last: CheckResult | None = None
+
+    async def objection(self, journal: Journal, *, can_go_on: bool) -> str:
+        self.last = await self.check.run(journal, self.tracker)
+        return "" if self.last.passed else _feedback(self.last)
+
+
 @dataclass(frozen=True)
 class CheckedRun:
     """`stop_reason` is `complete` only if `check`, the last one, passed on the final files."""
@@ -102,37 +116,23 @@ async def run_checked(
     A check can change files too, so if the tools are tracked, their tracker also watches it.
     """
     signal = signal or asyncio.Event()
-    last: CheckResult | None = None
     with open_journal(session, session_path, on_event) as journal:
-        if await unless_signalled(check.protected.take_baseline(), signal) is None:
-            return CheckedRun(list(journal.messages), "aborted", last)
-        try:
-            while True:
-                result = await run_agent(
-                    client=client,
-                    tools=tools,
-                    user=user,
-                    system=system,
-                    max_turns=max_turns,
-                    signal=signal,
-                    before_tool_call=before_tool_call,
-                    session=journal,
-                    context_chars=context_chars,
-                )
-                if result.stop_reason != "complete":
-                    return CheckedRun(result.messages, result.stop_reason, last)
-                verdict = await unless_signalled(check.run(journal, tracker_of(tools)), signal)
-                if verdict is None:
-                    return CheckedRun(result.messages, "aborted", last)
-                last = verdict
-                max_turns -= sum(message.role == "assistant" for message in result.new_messages)
-                if not last.passed:  # guard: false-done
-                    # With no turns left this is only recorded, for a resumed model to read.
-                    user = UserMessage(_feedback(last), from_host=True)
-                    continue
-                return CheckedRun(result.messages, "complete", last)
-        finally:
-            await check.protected.note_changes(journal)  # guard: tampered-check
+        loop = partial(
+            run_agent,
+            client=client,
+            tools=tools,
+            system=system,
+            signal=signal,
+            before_tool_call=before_tool_call,
+            session=journal,
+            context_chars=context_chars,
+        )
+        verifier = CheckVerifier(check, tracker_of(tools))
+        async with check.protected.watching(journal, signal):
+            stop_reason = await run_verified(
+                loop, [verifier], user=user, max_turns=max_turns, journal=journal, signal=signal
+            )
+        return CheckedRun(list(journal.messages), stop_reason, verifier.last)
 
 
 def _feedback(result: CheckResult) -> str:

@@ -1,20 +1,21 @@
-"""Whether protected paths are as they were. Mounts do not stop a renamed parent or a new file."""
+"""Whether protected paths are as they were. Mounts do not stop a new file or a swapped link."""
 
+import asyncio
 import os
 import stat
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import Self
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, suppress
 
-from mini_agent.cancellation import Pacer
+from mini_agent.cancellation import Pacer, unless_signalled
 from mini_agent.errors import ToolError
 from mini_agent.notes import ProtectedChanged
 from mini_agent.types import Note, Session
 from mini_agent.workspace.boundary import Boundary
-from mini_agent.workspace.fingerprint import Fingerprints
+from mini_agent.workspace.fingerprint import Fingerprints, stamp_of
 from mini_agent.workspace.walk import walk
 
 _ABSENT = "absent"
+_MAX_HASHED_BYTES = 32 * 1024 * 1024
 
 
 class ProtectedPaths:
@@ -22,18 +23,30 @@ class ProtectedPaths:
 
     def __init__(self, boundary: Boundary, earlier: Iterable[Note] = ()) -> None:
         self._boundary = boundary
-        self._left_changed: dict[str, list[str]] = {}
+        self.left_changed: dict[str, list[str]] = {}
         for note in earlier:
             if isinstance(note, ProtectedChanged):
-                self._left_changed |= note.changed
+                self.left_changed |= note.changed
         self._original: dict[str, str] = {}
         self._fingerprints = Fingerprints()
         self._pacer = Pacer()
 
-    async def take_baseline(self) -> Self:
+    @asynccontextmanager
+    async def watching(self, session: Session, signal: asyncio.Event) -> AsyncIterator[None]:
+        """Around a run. Afterwards, `left_changed` has what it has left different."""
+        has_baseline = await unless_signalled(self._take_baseline(), signal)
+        try:
+            yield
+        finally:
+            if has_baseline and self._boundary.protected_as_named:
+                self.left_changed = await self.changes()
+                # Without this, resuming the session would make its tampering the new original.
+                session.note(ProtectedChanged(self.left_changed))  # guard: tampered-check
+
+    async def _take_baseline(self) -> bool:
         now = await self._states()
         self._original = now | self._still_changed(now)
-        return self
+        return True
 
     async def changes(self) -> dict[str, list[str]]:
         """For each path that differs, its original state and its present one."""
@@ -46,17 +59,12 @@ class ProtectedPaths:
                 changes[path] = [original, present]
         return changes
 
-    async def note_changes(self, session: Session) -> None:
-        """Without this, resuming the session would make its tampering the new original."""
-        if self._boundary.protected_as_named:
-            session.note(ProtectedChanged(await self.changes()))
-
     def _still_changed(self, now: dict[str, str]) -> dict[str, str]:
         """The originals of what earlier runs changed. What the user has touched since is theirs."""
         protected = tuple(f"{self._name(path)}/" for path in self._boundary.protected_as_named)
         return {
             path: states[0]
-            for path, states in self._left_changed.items()
+            for path, states in self.left_changed.items()
             if states[1:] == [now.get(path, _ABSENT)] and f"{path}/".startswith(protected)
         }
 
@@ -88,7 +96,11 @@ class ProtectedPaths:
 
     async def _contents(self, real: str) -> str:
         with suppress(OSError, ToolError):
-            mode = os.stat(real).st_mode
+            status = os.stat(real)
+            mode = status.st_mode
+            # Reading a data set at the start of every run would take too long.
+            if stat.S_ISREG(mode) and status.st_size > _MAX_HASHED_BYTES:
+                return stamp_of(status).hex()
             if stat.S_ISREG(mode):
                 return f"{mode:o} {await self._fingerprints.of(real)}"
             return f"{mode:o}"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from mini_agent.notes import CheckResult
+from mini_agent.notes import CheckResult, HostContacted
 from mini_agent.redaction import Redactor
 from mini_agent.text import map_json, valid_text
 from mini_agent.types import (
@@ -25,6 +25,7 @@ Ending = Literal[
     "token_budget",
     "time_limit",
     "check_failed",
+    "protected_changed",
     "diverged",
     "aborted",
     "error",
@@ -54,6 +55,7 @@ class Outcome:
     not_covered: list[str] = field(default_factory=list)
     denied: list[Denial] = field(default_factory=list)
     check: CheckResult | None = None
+    commits: str | None = None
     session: str | None = None
     error: str | None = None
     notices: list[str] = field(default_factory=list)
@@ -81,7 +83,7 @@ class JsonReport:
                 self.line("approval", call_id=call.id, name=call.name, **asdict(approval))
             case CallStarted(call):
                 self.line("call_started", call_id=call.id, name=call.name)
-            case Retrying() | CheckResult():
+            case Retrying() | CheckResult() | HostContacted():
                 self.line(event.kind, **asdict(event))
             case CheckStarted():
                 self.line("check_started", **asdict(event))

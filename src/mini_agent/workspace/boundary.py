@@ -5,8 +5,7 @@ process can still change a link between them; the threat model lists that race a
 """
 
 import os
-import pwd
-import sys
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -16,55 +15,25 @@ from typing import TYPE_CHECKING
 from mini_agent.errors import RefusalError, ToolError, UsageError
 from mini_agent.folders import config_folder, state_folder
 from mini_agent.workspace.disk import open_regular
+from mini_agent.workspace.home import CREDENTIALS, places_of
+from mini_agent.workspace.names import is_git_name, is_public
+from mini_agent.workspace.own_code import OwnCode
+from mini_agent.workspace.paths import (
+    StrPath,
+    ancestors,
+    fold,
+    links_on_the_way,
+    within,
+    within_any,
+)
+from mini_agent.workspace.secrets import Secrets
 
 if TYPE_CHECKING:
     from mini_agent.workspace.index import Index
 
-StrPath = str | os.PathLike[str]
-
-ENV_TEMPLATES = frozenset(("example", "sample", "template", "dist", "defaults"))
-HOME_CREDENTIALS = (
-    *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".password-store", ".pgpass", ".my.cnf"),
-    *(".aws", ".azure", ".kube", ".oci", ".docker", ".s3cfg", ".boto", ".vault-token"),
-    *(".npmrc", ".yarnrc.yml", ".pypirc", ".gem/credentials", ".m2/settings.xml"),
-    *(".cargo/credentials", ".cargo/credentials.toml", ".gradle/gradle.properties"),
-    *(".terraformrc", ".terraform.d/credentials.tfrc.json", ".cache/huggingface/token"),
-    *(".config/gcloud", ".config/gh", ".config/glab-cli", ".config/hub", ".config/op"),
-    *(".config/git/credentials", ".config/rclone", ".config/sops", ".config/containers/auth.json"),
-    *(".anthropic", ".config/anthropic", ".claude", ".claude.json", ".codex"),
-    *(".local/share/keyrings", "Library/Keychains", ".mozilla", ".config/google-chrome"),
-    *(".config/chromium", ".bash_history", ".zsh_history", ".python_history"),
-)
-_RELOCATED_BY = {".config": "XDG_CONFIG_HOME", ".cargo": "CARGO_HOME", ".gnupg": "GNUPGHOME"}
 _MAX_DEPTH = 200
-# macOS takes two spellings of a name for one file.
-_fold = str.casefold if sys.platform == "darwin" else str
-
-
-def within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or lies below it. Both must be absolute and normal."""
-    return _fold(path + "/").startswith(_fold(folder.rstrip("/") + "/"))
-
-
-def is_git_name(name: str) -> bool:
-    return name.lower() == ".git"
-
-
-def is_env_name(name: str) -> bool:
-    return f"{name.lower()}.".startswith(".env.") and not _is_template(name)
-
-
-def may_be_secret(target: str) -> bool:
-    """People link secret names to `/dev/null` or to a template, and those must stay usable."""
-    return not within(target, "/dev") and not _is_template(os.path.basename(target))
-
-
-def home_folders() -> set[str]:
-    """`HOME` can differ from the account's home, and programs such as ssh use the latter."""
-    homes = {os.path.expanduser("~")}
-    with suppress(KeyError):
-        homes.add(pwd.getpwuid(os.getuid()).pw_dir)
-    return {os.path.realpath(home) for home in homes}
+# The rest of a git folder can hold tokens: its settings, its logs, its hooks and other tools' keys.
+_HARMLESS_IN_GIT = re.compile(r"(?!FETCH)[A-Z_]+|packed-refs|(refs|info)(/.*)?")
 
 
 class Boundary:
@@ -90,28 +59,38 @@ class Boundary:
             raise UsageError(f"the workspace {os.fspath(root)} is not a folder")
         self.read_only = read_only
         self.protected_as_named = [os.path.join(self.root, path) for path in protect]
+        self.exposed_as_named = [os.path.join(self.root, path) for path in expose]
+        self.writable_as_named: list[str] = []
         self.records = self.real_paths(records)
         self.git_folders = list(_git_folders(self.root))
-        self.protected = self.real_paths(self.protected_as_named) + self.git_folders + self.records
-        self.exposed = self.real_paths(expose)
-        self.writable = self.real_paths(writable)
+        self.protected = self.real_paths(self.protected_as_named) + self.records
+        self.exposed = self.real_paths(self.exposed_as_named)
         self.own_folders = self.real_paths(
             [config_folder(), state_folder(), store or state_folder()]
         )
-        secrets = [p for p in _credentials() if os.path.lexists(p) or self.holds(p)]
-        # If `.env` is a link, the secrets are in its target.
-        with os.scandir(self.root) as entries:
-            secrets += [e.path for e in entries if e.is_symlink() and _is_env_file(e.path)]
-        self.hidden = self.own_folders + list(filter(may_be_secret, self.real_paths(secrets)))
+        credentials = [p for p in places_of(CREDENTIALS) if os.path.lexists(p) or self.holds(p)]
+        self.hidden = self.own_folders + [
+            path for path in self.real_paths(credentials) if not is_public(path)
+        ]
+        """What is hidden by its place. `secrets` knows what is hidden by its name."""
+        self.secrets = Secrets(self.root)
+        self.made_repositories: set[int] = set()
+        """The inode of each `.git` that this run has made, and may therefore change."""
         # A tracker fills in these two, for as long as it is open.
         self.index: Index | None = None
         self.unkept: list[str] = []
         """Paths that undo could not restore, and that are therefore read-only."""
+        self.make_writable(writable)
+
+    def make_writable(self, paths: Iterable[StrPath]) -> None:
+        self.writable_as_named += [os.path.join(self.root, path) for path in paths]
+        self.writable = self.real_paths(self.writable_as_named)
+        self.own_code = OwnCode([self.root, *self.writable])
 
     @cached_property
     def repository(self) -> str:
         """The top of the git checkout that the workspace is in; or else the workspace."""
-        folders = (self.root, *map(str, Path(self.root).parents))
+        folders = (self.root, *ancestors(self.root))
         return next((f for f in folders if os.path.lexists(os.path.join(f, ".git"))), self.root)
 
     @property
@@ -130,27 +109,37 @@ class Boundary:
         return path[len(self.root) :].lstrip("/")
 
     def is_exposed(self, path: str) -> bool:
-        return any(within(path, exposed) for exposed in self.exposed)
+        """Exposing a wide folder, such as the home folder, leaves the credentials in it hidden."""
+        for exposed in self.exposed:
+            if within(path, exposed):
+                below = (place for place in self.hidden if within(place, exposed))
+                guarded = [place for place in below if place != exposed]
+                if self.holds(exposed) or not within_any(path, guarded):
+                    return True
+        return False
 
     def is_hidden(self, path: str) -> bool:
         if self.exposed and self.is_exposed(path):
             return False
-        if _fold(path + "/").startswith(self._hidden_prefixes):
+        if fold(path + "/").startswith(self._hidden_prefixes):
             return True
-        while "/.env" in path.lower() and not within(self.root, path):
-            if _is_env_file(path):
-                return True
-            path = os.path.dirname(path)
-        return False
+        return self._is_hidden_in_git(path) or self.secrets.hides(path)
 
     @cached_property
     def _hidden_prefixes(self) -> tuple[str, ...]:
-        return tuple(_fold(path + "/") for path in self.hidden)
+        return tuple(fold(path + "/") for path in self.hidden)
+
+    def _is_hidden_in_git(self, path: str) -> bool:
+        if "/.git/" in fold(path):
+            inner = path[fold(path).rindex("/.git/") + len("/.git/") :]
+        else:
+            below = (path[len(f) + 1 :] for f in self.git_folders if path.startswith(f + "/"))
+            inner = next(below, "")
+        return bool(inner) and not _HARMLESS_IN_GIT.fullmatch(inner)  # guard: workspace-secret
 
     def resolve(self, path: str, *, write: bool = False) -> str:
         """The real path that `path` leads to, if it may be read (or written)."""
-        if "\0" in path or path.count("/") > _MAX_DEPTH:  # guard: malformed-arguments
-            raise ToolError(f"A path cannot hold a NUL, or go over {_MAX_DEPTH} folders deep.")
+        check_path(path)
         named = os.path.join(self.root, path)
         real = os.path.realpath(named)
         # At a loop of links realpath gives up, and what it returns may still hold other links.
@@ -166,51 +155,60 @@ class Boundary:
         """Judge an absolute path as it stands. `label` names it in the refusal."""
         if not self.holds(path):  # guard: path-escape
             raise RefusalError(f"{label} escapes the workspace: it is outside {self.root}.")
+        if write and (reason := self.why_read_only(path)):  # guard: protected-file
+            raise RefusalError(f"{label} {reason}.")
         if self.is_hidden(path):  # guard: hidden-file
-            raise RefusalError(f"{label} is hidden (--expose lifts that): it may be secret.")
-        if not write:
-            return
-        if self.read_only:  # guard: protected-file
-            raise RefusalError(f"{label} cannot be written in this run (--read-only).")
-        is_gits = any(within(path, folder) for folder in self.git_folders)
-        if is_gits or any(map(is_git_name, path.split("/"))):  # guard: protected-file
-            raise RefusalError(f"{label} is protected: git's own files are read-only.")
-        if any(within(path, protected) for protected in self.protected):  # guard: protected-file
+            raise RefusalError(f"{label} {WHY_HIDDEN}.")
+
+    def why_read_only(self, path: str) -> str:
+        """The rest of a sentence about `path`; or nothing, if no rule forbids writing it."""
+        if within_any(path, self.git_folders) or any(map(is_git_name, path.split("/"))):
+            return "is protected: git's own files are read-only"
+        if self.own_code.holds(path):  # guard: own-code
+            return WHY_OWN_CODE
+        if self.read_only:
+            return "cannot be written in this run (--read-only)"
+        if within_any(path, self.protected):
             why = "the record of this run" if path in self.records else "--protect"
-            raise RefusalError(f"{label} is protected ({why}), so it is read-only.")
-        if any(within(path, unkept) for unkept in self.unkept):  # guard: unkept-file
-            raise RefusalError(why_unkept(label))
+            return f"is protected ({why}), so it is read-only"
+        if within_any(path, self.unkept):  # guard: unkept-file
+            return WHY_UNKEPT
+        return ""
 
     def is_made_writable(self, path: str) -> bool:
         """Whether `--writable` names `path`, a folder above it, or something in it."""
         return any(within(path, named) or within(named, path) for named in self.writable)
 
+    def can_redirect(self, path: str) -> bool:
+        """Whether a run could choose what `path` leads to. With `/` writable, nothing is safer."""
+        if not os.path.isabs(path):
+            return True
+        writable = [folder for folder in (self.root, *self.writable) if folder != "/"]
+        steps = [*links_on_the_way(path), os.path.realpath(path)]
+        return any(within_any(step, writable) for step in steps)
 
-def why_unkept(label: str) -> str:
-    return (
-        f"{label} is read-only, because it is too large to keep a copy for undo, or cannot be "
-        "read. The user can lift that with --writable."
-    )
-
-
-def _is_env_file(path: str) -> bool:
-    """A virtual environment that happens to be called `.env` holds no secrets."""
-    return is_env_name(os.path.basename(path)) and not os.path.isfile(f"{path}/pyvenv.cfg")
-
-
-def _is_template(name: str) -> bool:
-    return name.lower().startswith(".env.") and not ENV_TEMPLATES.isdisjoint(
-        name.lower().split(".")
-    )
+    def is_open_repository(self, path: str, inode: int) -> bool:
+        """Whether commands may change the `.git` at `path` itself, and not a private copy."""
+        if inode in self.made_repositories:
+            return True
+        is_workspaces = path == os.path.join(self.repository, ".git")
+        return not is_workspaces and within_any(path, self.writable)
 
 
-def _credentials() -> Iterator[str]:
-    homes = home_folders()
-    for name in HOME_CREDENTIALS:
-        yield from (f"{home}/{name}" for home in homes)
-        folder, _, rest = name.partition("/")
-        if moved_to := os.environ.get(_RELOCATED_BY.get(folder, "")):
-            yield os.path.abspath(f"{moved_to}/{rest}")
+WHY_HIDDEN = "is hidden (--expose lifts that): it may be secret"
+WHY_OWN_CODE = (
+    "is read-only, because mini-agent itself would run it at its next start, outside the sandbox. "
+    "The user can install mini-agent apart from the project, as pipx does"
+)
+WHY_UNKEPT = (
+    "is read-only, because it is too large to keep a copy for undo, or cannot be read. "
+    "The user can lift that with --writable"
+)
+
+
+def check_path(path: str) -> None:
+    if "\0" in path or path.count("/") > _MAX_DEPTH:  # guard: malformed-arguments
+        raise ToolError(f"A path cannot hold a NUL, or go over {_MAX_DEPTH} folders deep.")
 
 
 def _git_folders(root: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ import re
 import stat
 from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
 from mini_agent.errors import ToolError
 from mini_agent.workspace.disk import open_regular
@@ -23,6 +24,19 @@ _INCIDENTAL = re.compile(
 )
 
 
+class Setting(NamedTuple):
+    section: bytes
+    subsection: bytes
+    name: bytes
+    value: bytes
+
+    @property
+    def key(self) -> str:
+        """As in `remote.*.url`, where the star stands for any subsection."""
+        middle = ".*." if self.subsection else "."
+        return os.fsdecode(self.section) + middle + os.fsdecode(self.name)
+
+
 class Repository:
     """The checkout whose top folder is `top`."""
 
@@ -30,9 +44,10 @@ class Repository:
         self.top = top
         self.folder = os.path.join(top, ".git")
         # A worktree's or submodule's `.git` is a file that names the real folder.
-        if named := _first_line(self.folder).removeprefix("gitdir:").strip():
+        if named := first_line(self.folder).removeprefix("gitdir:").strip():
             self.folder = os.path.join(top, named)
-        self._common = os.path.join(self.folder, _first_line(f"{self.folder}/commondir"))
+        self.common = os.path.join(self.folder, first_line(f"{self.folder}/commondir"))
+        """The folder that all the worktrees of a repository share."""
 
     @cached_property
     def index(self) -> GitIndex:
@@ -41,14 +56,14 @@ class Repository:
     @cached_property
     def excludes(self) -> list[str]:
         """The text of `info/exclude`, and then of the user's global file, which it overrides."""
-        paths = (f"{self._common}/info/exclude", self._global_excludes())
+        paths = (f"{self.common}/info/exclude", self._global_excludes())
         return [read_start(os.path.realpath(path)) for path in paths]
 
     def state(self) -> str:
         """A digest that a commit, a new branch, staging, a hook or a setting changes."""
-        head = _first_line(f"{self.folder}/HEAD")
+        head = first_line(f"{self.folder}/HEAD")
         # In a worktree, the branch lives in the main checkout's folder.
-        branch = _first_line(f"{self._common}/{head[5:]}") if head.startswith("ref: refs/") else ""
+        branch = first_line(f"{self.common}/{head[5:]}") if head.startswith("ref: refs/") else ""
         digest = hashlib.sha256(branch.encode())
         for path, entry in walk(self.folder, enter=_is_state):
             if not entry.is_dir(follow_symlinks=False) and _is_state(path):
@@ -61,7 +76,7 @@ class Repository:
     def parts(self) -> set[str]:
         """Its packs, folders of objects and worktrees. Ordinary work only ever adds to these."""
         places = ("objects", "objects/pack", "worktrees")
-        listings = (walk(self._common, place, enter=lambda folder: False) for place in places)
+        listings = (walk(self.common, place, enter=lambda folder: False) for place in places)
         return {path for listing in listings for path, _ in listing}
 
     def _describe(self, entry: os.DirEntry[str]) -> str:
@@ -73,41 +88,62 @@ class Repository:
 
     @cached_property
     def _id_bytes(self) -> int:
-        config = read_start(f"{self._common}/config")
+        config = read_start(f"{self.common}/config")
         return 32 if re.search(r"(?i)objectformat\s*=\s*sha256", config) else 20
 
-    def _global_excludes(self) -> str:
-        user_folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-        user_configs = [os.path.expanduser("~/.gitconfig"), f"{user_folder}/git/config"]
-        if chosen := os.environ.get("GIT_CONFIG_GLOBAL"):
-            user_configs = [chosen]
-        for config in (f"{self._common}/config", *user_configs, "/etc/gitconfig"):
-            if named := self._excludes_named_in(config):
-                return os.path.join(self.top, os.path.expanduser(named))
-        return f"{user_folder}/git/ignore"
-
-    def _excludes_named_in(self, config: str) -> str:
+    def settings_in(self, config: str) -> list[Setting]:
+        """What one of git's settings files says, with the files that it includes."""
         text = read_start(os.path.realpath(config))
-        # Most settings files have neither, and then the import is not worth its time.
-        if not re.search(r"(?i)excludesfile|include", text):
-            return ""
+        if not text:
+            return []
         from dulwich.config import ConfigFile
 
-        with suppress(KeyError, ValueError, ToolError):
+        with suppress(ValueError, ToolError):
             parsed = ConfigFile.from_file(
                 io.BytesIO(text.encode()),
                 config_dir=os.path.dirname(config),
                 file_opener=lambda path: open_regular(os.path.realpath(path)),
                 condition_matchers={"gitdir:": self._lies_in},
             )
-            return os.fsdecode(parsed.get("core", "excludesFile"))
-        return ""
+            return [
+                Setting(section[0].lower(), b"".join(section[1:]), name.lower(), value)
+                for section in parsed.sections()
+                for name, value in parsed.items(section)
+            ]
+        return []
+
+    def _global_excludes(self) -> str:
+        # Most settings files have neither word, and then they are not worth parsing.
+        configs = [
+            config
+            for config in (*user_configs(), f"{self.common}/config")
+            if re.search(r"(?i)excludesfile|include", read_start(os.path.realpath(config)))
+        ]
+        settings = [setting for config in configs for setting in self.settings_in(config)]
+        return os.path.join(self.top, user_excludes(settings))
 
     def _lies_in(self, pattern: str) -> bool:
         """The condition of an `includeIf "gitdir:..."`."""
         pattern = os.path.expanduser(pattern) + "**" * pattern.endswith("/")
         anchored = pattern if pattern.startswith("/") else f"**/{pattern}"
         return bool(compile_ignore_rules(anchored)(f"{self.folder.lstrip('/')}/"))
+
+
+def user_configs() -> list[str]:
+    """The system's and the user's settings files. A later one overrides an earlier one."""
+    if chosen := os.environ.get("GIT_CONFIG_GLOBAL"):
+        return ["/etc/gitconfig", chosen]
+    return ["/etc/gitconfig", f"{_user_folder()}/git/config", os.path.expanduser("~/.gitconfig")]
+
+
+def user_excludes(settings: list[Setting]) -> str:
+    """The path of the global ignore file."""
+    named = [os.fsdecode(each.value) for each in settings if each.key == "core.excludesfile"]
+    return os.path.expanduser(named[-1]) if named else f"{_user_folder()}/git/ignore"
+
+
+def _user_folder() -> str:
+    return os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
 
 
 def _is_state(path: str) -> bool:
@@ -118,5 +154,5 @@ def _is_state(path: str) -> bool:
     return name not in BULK_FOLDERS and not _INCIDENTAL.fullmatch(name)
 
 
-def _first_line(path: str) -> str:
+def first_line(path: str) -> str:
     return read_start(path).partition("\n")[0].replace("\0", "")

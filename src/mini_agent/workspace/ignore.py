@@ -12,8 +12,9 @@ The rules are git's own:
 import os
 from typing import NamedTuple
 
-from mini_agent.workspace.boundary import Boundary, is_git_name
+from mini_agent.workspace.boundary import Boundary
 from mini_agent.workspace.git import Repository
+from mini_agent.workspace.names import is_git_name
 from mini_agent.workspace.patterns import compile_ignore_rules
 from mini_agent.workspace.textfile import read_start
 

@@ -14,7 +14,7 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -22,22 +22,21 @@ from mini_agent.cancellation import Pacer
 from mini_agent.errors import TreeTooLargeError
 from mini_agent.workspace.fingerprint import is_settled, stamp_of, status_in, version_of
 from mini_agent.workspace.git import BULK_FOLDERS
-from mini_agent.workspace.walk import walk
+from mini_agent.workspace.paths import KERNEL_FOLDERS
+from mini_agent.workspace.walk import MAX_PATHS, walk
 
 if TYPE_CHECKING:
     from mini_agent.workspace.watcher import Watcher
 
-MAX_PATHS = 1_000_000
 # Closing a watcher takes about 10 ms, and so does listing this many paths. Watching starts once
 # they have been listed, whether in one large tree or over many looks at a small one.
 MIN_PATHS_TO_WATCH = 2000
-_KERNEL_FOLDERS = ("/proc", "/sys", "/dev", "/run")
 
 
 class Index:
     """Paths start at `root`. The folders in `skip`, given as absolute paths, are not entered.
 
-    With `dotfiles_only`, other regular files are left out, which saves most of the work.
+    `only` chooses among the regular files. Leaving the others out saves most of the work.
     `watch=False` is for an index that is refreshed only once.
     """
 
@@ -46,7 +45,7 @@ class Index:
         root: str,
         skip: Iterable[str] = (),
         *,
-        dotfiles_only: bool = False,
+        only: Callable[[str], bool] | None = None,
         watch: bool = True,
     ) -> None:
         self.root = root
@@ -54,8 +53,8 @@ class Index:
         self.unreadable: set[str] = set()
         """The folders that could not be listed."""
         self._prefix = os.path.join(root, "")
-        self._skipped = {*skip, *_KERNEL_FOLDERS}
-        self._dotfiles_only = dotfiles_only
+        self._skipped = {*skip, *KERNEL_FOLDERS}
+        self._only = only
         self._children: dict[str, set[str]] = {}
         self._versions: dict[str, str] = {}
         self._unsettled: set[str] = set()
@@ -70,6 +69,9 @@ class Index:
         """A set to which each path is added whenever it may have changed. Empty it as you like."""
         self._followers.append(set(self.stamps))
         return self._followers[-1]
+
+    def unfollow(self, follower: set[str]) -> None:
+        self._followers = [each for each in self._followers if each is not follower]
 
     async def refresh(self, also: Collection[str] = ()) -> None:
         """`also` names files to look at in any case, such as those with other hard links."""
@@ -128,7 +130,7 @@ class Index:
             has_other_names = status.st_nlink > 1 and path in changed
             if has_other_names or stat.S_ISDIR(status.st_mode):  # guard: missed-change
                 return False
-            if self._is_wanted(path.rpartition("/")[2], stat.S_ISREG(status.st_mode)):
+            if self._is_wanted(path, stat.S_ISREG(status.st_mode)):
                 self._put(path, status, now)
                 if path in changed:
                     self._report(path)
@@ -151,7 +153,7 @@ class Index:
         self._enter("")
         for path, entry in walk(self.root, enter=self._enter, on_error=note_error):
             self._paths_listed += 1
-            if not self._is_wanted(entry.name, entry.is_file(follow_symlinks=False)):
+            if not self._is_wanted(path, entry.is_file(follow_symlinks=False)):
                 continue
             try:
                 self._put(path, entry.stat(follow_symlinks=False), now)
@@ -194,8 +196,8 @@ class Index:
                 self.close()
         return True
 
-    def _is_wanted(self, name: str, is_regular: bool) -> bool:
-        return not (self._dotfiles_only and is_regular) or name[0] == "."
+    def _is_wanted(self, path: str, is_regular: bool) -> bool:
+        return not is_regular or self._only is None or self._only(path)
 
     def _put(self, path: str, status: os.stat_result, now: int) -> None:
         if not is_settled(status.st_ctime_ns, now):

@@ -13,8 +13,8 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
 
 from mini_agent.errors import HistoryError
-from mini_agent.workspace.boundary import within
 from mini_agent.workspace.disk import parents
+from mini_agent.workspace.paths import within
 
 _RETRY_SECONDS = 0.02
 _held: ContextVar[tuple[str, ...]] = ContextVar("held", default=())

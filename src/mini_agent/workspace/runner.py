@@ -15,18 +15,27 @@ from typing import Protocol
 
 from mini_agent.errors import ToolError
 from mini_agent.redaction import Redactor
+from mini_agent.workspace.home import MOVED_BY
 from mini_agent.workspace.output import Output
 
 GRACE_SECONDS = 1.0
 MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB in one argument.
 _DRAIN_SECONDS = 0.2
 _READ_BYTES = 65_536
+CERTIFICATE_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
+    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
+)
+PROXY_VARIABLES = (
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+)
 # Where toolchains are and how to speak; nothing that can hold a credential.
 _INHERITED = (
     *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "CI"),
-    *("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_COLLATE", "SSL_CERT_FILE", "SSL_CERT_DIR"),
-    *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "NVM_DIR", "JAVA_HOME"),
-    *("GOPATH", "GOROOT", "CARGO_HOME", "RUSTUP_HOME", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH"),
+    *("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_COLLATE", *CERTIFICATE_VARIABLES),
+    *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION", "JAVA_HOME", "GOROOT"),
+    *("LD_LIBRARY_PATH", "PKG_CONFIG_PATH", *MOVED_BY.values()),
 )
 _UNATTENDED = {
     **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
@@ -42,7 +51,7 @@ _UNATTENDED = {
 
 @dataclass(frozen=True)
 class CommandResult:
-    """`exit_code` is negative for a signal. `hint` is the runner's guess at why it failed."""
+    """`exit_code` is negative for a signal. `hint` is what the runner knows of a refusal."""
 
     output: str
     exit_code: int
@@ -126,8 +135,14 @@ async def run_shell(
     env: Mapping[str, str],
     timeout: float,
     redact: Redactor,
+    *,
+    pass_fds: Sequence[int] = (),
+    if_we_die: Sequence[str] = (),
 ) -> CommandResult:
-    """Run bash on `command`, under the program `prefix` if there is one."""
+    """Run bash on `command`, under the program `prefix` if there is one.
+
+    `if_we_die` is a program to run once the command has been killed for want of an agent.
+    """
     check_command(command)
     with _Capture() as capture:
         process = await asyncio.create_subprocess_exec(
@@ -137,10 +152,11 @@ async def run_shell(
             stderr=capture.writer,
             cwd=folder,
             env=env,
+            pass_fds=pass_fds,
             start_new_session=True,
         )
         capture.writer.close()
-        with _killed_if_we_die(process.pid):  # guard: agent-killed
+        with _killed_if_we_die(process.pid, if_we_die):  # guard: agent-killed
             try:
                 finished = await _exits_within(process, timeout)
             finally:
@@ -173,11 +189,11 @@ def _signal_group(group: int, number: int) -> None:
 
 
 @contextmanager
-def _killed_if_we_die(group: int) -> Iterator[None]:
+def _killed_if_we_die(group: int, then: Sequence[str]) -> Iterator[None]:
     """No handler runs on SIGKILL, but it closes our pipes, and a watcher can act on that."""
-    script = f"read -r _; kill -s KILL -- -{group}"
+    script = f'read -r _; kill -s KILL -- -{group}; exec "$@"'
     with subprocess.Popen(
-        ["/bin/sh", "-c", script],
+        ["/bin/sh", "-c", script, "sh", *then],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -6,6 +6,8 @@ from operator import attrgetter
 from pathlib import Path
 
 Found = tuple[str, os.DirEntry[str]]
+MAX_PATHS = 1_000_000
+"""The most paths that a tree may hold."""
 
 
 def walk(

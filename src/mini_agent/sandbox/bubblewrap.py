@@ -1,0 +1,62 @@
+"""Finding bubblewrap, and saying why it cannot start."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+
+from mini_agent.errors import SandboxError
+from mini_agent.redaction import Redactor
+from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.runner import CommandResult, run_shell
+
+WAY_OUT = "Or pass --no-sandbox (sandbox=False in Python) to run commands unconfined."
+# The runner starts bubblewrap in a new session, with no terminal to inject keys into. Leaving out
+# --new-session keeps the sandbox's first process in the group that the runner kills.
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
+_TRIAL_SECONDS = 30
+_WHOLE_HOST = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
+
+
+def start_of_command(boundary: Boundary) -> list[str]:
+    """The program, and the options that isolate a command from everything but its mounts."""
+    start = [_find_program(boundary)]
+    start += _ISOLATION  # guard: sandbox-isolation
+    return start
+
+
+async def trial(boundary: Boundary, options: Sequence[str] = ()) -> CommandResult:
+    """Start a sandbox that does nothing. It sees the whole host, so it runs the system's bash."""
+    prefix = [*start_of_command(boundary), *_WHOLE_HOST, *options, "--"]
+    folders = [path for path in os.get_exec_path() if not boundary.can_redirect(path)]
+    environment = {"PATH": os.pathsep.join([os.defpath, *folders])}
+    return await run_shell(prefix, ":", "/", environment, _TRIAL_SECONDS, Redactor())
+
+
+def why_it_cannot_start(said: str) -> SandboxError:
+    return SandboxError(
+        f"bubblewrap cannot start a sandbox ({said}). Namespaces are probably forbidden here. "
+        "On Ubuntu, allow them for bubblewrap alone with AppArmor's own profile: `sudo apt install "
+        "apparmor-profiles && sudo apparmor_parser -r "
+        "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict`. Failing that, allow them for "
+        "all programs: `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. A container "
+        f"needs a profile that allows user namespaces. {WAY_OUT}"
+    )
+
+
+def _find_program(boundary: Boundary) -> str:
+    if sys.platform != "linux":  # guard: no-sandbox
+        raise SandboxError(
+            f"there is no sandbox for macOS or other systems: it needs Linux. {WAY_OUT}"
+        )
+    for folder in os.get_exec_path():
+        program = shutil.which("bwrap", path=folder)
+        if program is None:
+            continue
+        if boundary.can_redirect(program):  # guard: planted-sandbox
+            continue
+        return program
+    raise SandboxError(  # guard: no-sandbox
+        "the sandbox needs bubblewrap, which is not installed (no bwrap on PATH outside the "
+        f"workspace and --writable). Install it: `sudo apt install bubblewrap`. {WAY_OUT}"
+    )

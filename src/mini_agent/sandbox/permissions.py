@@ -1,0 +1,55 @@
+"""What commands get besides the boundary, checked before any of them runs."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mini_agent.errors import UsageError
+from mini_agent.workspace.boundary import WHY_HIDDEN, Boundary
+from mini_agent.workspace.runner import PROXY_VARIABLES, command_environment
+
+if TYPE_CHECKING:
+    from mini_agent.sandbox.hosts import Rule
+
+
+@dataclass(frozen=True)
+class Permissions:
+    """`programs` are to work as if they were on PATH."""
+
+    environment: dict[str, str]
+    network: bool
+    hosts: "Sequence[Rule]"
+    programs: Sequence[str]
+
+
+def permissions_for(
+    *, network: bool, hosts: Sequence[str], env: Iterable[str], programs: Sequence[str]
+) -> Permissions:
+    rules: list[Rule] = []
+    if hosts:
+        from mini_agent.sandbox.hosts import parse_rules
+
+        rules = parse_rules(hosts)
+    if hosts and network:  # guard: idle-option
+        raise UsageError(
+            "--allow-host cannot be used with --allow-network, which allows every host"
+        )
+    names = [*env, *(PROXY_VARIABLES if network else ())]
+    environment = command_environment(names)
+    if "TMPDIR" not in names:
+        environment["TMPDIR"] = "/tmp"
+    # The cache is another file system here, and uv would warn that it cannot link to its files.
+    environment.setdefault("UV_LINK_MODE", "copy")
+    return Permissions(environment, network, rules, programs)
+
+
+def check_writable(boundary: Boundary) -> None:
+    """Refuse a `--writable` path that would stay read-only."""
+    for path in boundary.writable:
+        if not os.path.exists(path):
+            raise UsageError(f"--writable: {path} does not exist")
+        if reason := boundary.why_read_only(path):  # guard: idle-option
+            raise UsageError(f"--writable: {path} {reason}")
+        if boundary.is_hidden(path):  # guard: idle-option
+            raise UsageError(f"--writable: {path} {WHY_HIDDEN}")

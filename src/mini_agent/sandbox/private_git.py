@@ -1,0 +1,200 @@
+"""Git in the sandbox works on a private copy of each of the user's repositories.
+
+The copy has the repository's state: HEAD, the index, refs, logs and any merge in progress. It
+borrows the real objects, read-only, and is mounted in place of the real git folder. A worktree's
+or a submodule's `.git` file therefore still leads to the right place.
+
+A copy is made at a run's first command. If the run leaves it as it was, it is dropped. Otherwise
+it is kept for the session's next run, unless by then the user's repository has moved, or a run has
+been undone: in both cases it would no longer match the files.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from mini_agent.errors import SandboxError
+from mini_agent.sandbox.git_copy import copy_state, harmless, settings_file
+from mini_agent.sandbox.mounts import OWN_FOLDER, Plan, repository_in_sight
+from mini_agent.sandbox.scratch import Scratch
+from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.git import Repository, Setting, first_line, user_configs, user_excludes
+from mini_agent.workspace.index import Index
+from mini_agent.workspace.paths import links_on_the_way, within
+from mini_agent.workspace.survey import inode_of
+from mini_agent.workspace.textfile import read_start
+from mini_agent.workspace.walk import remove_tree
+
+ENVIRONMENT = {"GIT_CONFIG_SYSTEM": f"{OWN_FOLDER}/gitconfig"}
+_DEFAULTS = (
+    Setting(b"user", b"", b"name", b"mini-agent"),
+    Setting(b"user", b"", b"email", b"mini-agent@localhost"),
+    Setting(b"core", b"", b"excludesfile", f"{OWN_FOLDER}/gitignore".encode()),
+    Setting(b"core", b"", b"attributesfile", f"{OWN_FOLDER}/gitattributes".encode()),
+    # Work in the background would be killed with the call, and could leave a lock behind.
+    Setting(b"gc", b"", b"auto", b"0"),
+    Setting(b"maintenance", b"", b"auto", b"false"),
+)
+
+
+@dataclass
+class Copy:
+    """`stores` are the real folders of objects. `version` is the copy's, if this run made it."""
+
+    folder: str
+    stores: list[str]
+    is_new: bool
+    version: str = ""
+    is_damaged: bool = False
+
+    @property
+    def git(self) -> str:
+        return f"{self.folder}/git"
+
+    @property
+    def objects_at(self) -> str:
+        return f"{OWN_FOLDER}/git/{os.path.basename(self.folder)}"
+
+    async def current_version(self) -> str:
+        index = Index(self.git, watch=False)
+        await index.refresh()
+        return index.version("")
+
+    async def is_untouched(self) -> bool:
+        return self.is_new and self.version == await self.current_version()
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """`folder` is its real git folder, and `private` the same in the copy."""
+
+    top: str
+    folder: str
+    private: str
+    copy: Copy
+
+
+class PrivateGit:
+    """For one run. `folder` keeps the session's copies. `undos` counts its undos and redos."""
+
+    def __init__(self, boundary: Boundary, folder: str, undos: int) -> None:
+        self._boundary = boundary
+        self._folder = folder
+        self._undos = undos
+        self._copies: dict[int, Copy] = {}
+        self.checkouts: list[Checkout] = []
+        self.has_started_afresh = False
+
+    def mount(self, plan: Plan, found: Iterable[str]) -> None:
+        """Step 7 of the plan. `found` has each `.git` that is in sight."""
+        boundary = self._boundary
+        users = [path for path in found if not boundary.is_open_repository(path, inode_of(path))]
+        plan.protect(map(os.path.realpath, users))  # guard: sandbox-writes
+        repositories = [Repository(os.path.dirname(p)) for p in users if p.endswith("/.git")]
+        self.checkouts = []
+        mounted: dict[str, Copy] = {}
+        # A submodule's or a worktree's folder lies inside another, which has to come first.
+        for common, _, repository in sorted(
+            self._accepted(repositories), key=lambda each: each[:2]
+        ):
+            outer = next((place for place in mounted if within(common, place)), common)
+            if outer not in mounted:
+                mounted[outer] = self._mount_copy(plan, repository, outer)
+            folder = os.path.realpath(repository.folder)
+            plan.links |= links_on_the_way(repository.folder)
+            private = mounted[outer].git + folder[len(outer) :]
+            self.checkouts.append(Checkout(repository.top, folder, private, mounted[outer]))
+
+    def give_settings(self, scratch: Scratch, hidden: Iterable[str]) -> None:
+        """`git add -A` must not commit the placeholder of a hidden file, so those are ignored."""
+        names = sorted({re.sub(r"(\W)", r"\\\1", os.path.basename(path)) for path in hidden})
+        ignored = "\n".join([self._users_excludes, *names, ""])
+        scratch.put(f"{OWN_FOLDER}/gitignore", ignored.encode(errors="surrogateescape"))
+        scratch.put(f"{OWN_FOLDER}/gitconfig", self._settings)
+        scratch.put(f"{OWN_FOLDER}/gitattributes", self._attributes)  # guard: sandbox-secrets
+
+    async def drop_unneeded(self) -> None:
+        for copy in self._copies.values():
+            if copy.is_damaged or await copy.is_untouched():
+                remove_tree(copy.folder)
+        with suppress(OSError):
+            os.rmdir(self._folder)
+
+    def _accepted(self, repositories: list[Repository]) -> Iterator[tuple[str, str, Repository]]:
+        """A run may have written a `.git`, so that must not bring just any folder into sight."""
+        boundary = self._boundary
+        for repository in repositories:
+            folder, common = map(os.path.realpath, (repository.folder, repository.common))
+            is_git_folder = common.endswith("/.git") or os.path.isdir(f"{common}/objects")
+            if not os.path.isdir(folder) or not is_git_folder or not within(folder, common):
+                continue
+            is_in_sight = within(common, repository_in_sight(boundary) or boundary.root)
+            is_allowed = is_in_sight or boundary.is_exposed(common) or _points_back(repository)
+            if not is_allowed or within(repository.top, common):  # guard: foreign-repository
+                continue
+            yield common, repository.top, repository
+
+    def _mount_copy(self, plan: Plan, repository: Repository, real: str) -> Copy:
+        inode = inode_of(real)
+        if inode not in self._copies:
+            try:
+                self._copies[inode] = self._open_copy(repository, real, f"{self._folder}/{inode}")
+            except OSError as error:
+                raise SandboxError(f"cannot make a private copy of {real}: {error}") from error
+        copy = self._copies[inode]
+        for mounted in [path for path in plan.kinds if within(path, real)]:
+            del plan.kinds[mounted]
+        plan.add(real, "private", copy.git)  # guard: private-git
+        for store in copy.stores:
+            source = f"{real}/{store}"
+            if os.path.isdir(source) and os.path.realpath(source) == source:
+                plan.add(f"{copy.objects_at}/{store}", "read", source)
+        return copy
+
+    def _open_copy(self, repository: Repository, real: str, folder: str) -> Copy:
+        record = Path(folder, "origin.json")
+        origin = [repository.state(), self._undos]
+        with suppress(OSError, ValueError):
+            old_origin, stores = json.loads(record.read_text())
+            if old_origin == origin:  # guard: stale-git
+                return Copy(folder, stores, is_new=False)
+            self.has_started_afresh = True
+        remove_tree(folder)
+        os.makedirs(self._folder, mode=0o700, exist_ok=True)
+        copy = Copy(folder, [], is_new=True)
+        copy.stores = copy_state(repository, real, copy.git, copy.objects_at)
+        record.write_text(json.dumps([origin, copy.stores]))
+        return copy
+
+    @cached_property
+    def _users_settings(self) -> list[Setting]:
+        repository = Repository(self._boundary.repository)
+        return [setting for config in user_configs() for setting in repository.settings_in(config)]
+
+    @cached_property
+    def _settings(self) -> bytes:
+        return settings_file([*_DEFAULTS, *harmless(self._users_settings)])
+
+    @cached_property
+    def _users_excludes(self) -> str:
+        """Never a file that the repository names, since that could be any file at all."""
+        return read_start(os.path.realpath(user_excludes(self._users_settings)))
+
+    @cached_property
+    def _attributes(self) -> bytes:
+        return Path(__file__).with_name("gitattributes").read_bytes()
+
+
+def _points_back(repository: Repository) -> bool:
+    """Whether the git folder names this checkout as its own, as git has it do."""
+    folder = repository.folder
+    named = [os.path.dirname(first_line(f"{folder}/gitdir"))]
+    settings = repository.settings_in(f"{folder}/config")
+    named += (os.fsdecode(each.value) for each in settings if each.key == "core.worktree")
+    tops = (os.path.realpath(os.path.join(folder, top)) for top in named if top)
+    return repository.top in tops
