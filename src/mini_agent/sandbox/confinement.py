@@ -65,6 +65,7 @@ class Confinement:
         self._planner = Planner(boundary, self._toolchains, network=permissions.network)
         self._commits = Commits(self._run_own, lambda: self._own_scratch)
         self._findings = Findings()
+        self._views: dict[bool, Plan] = {}
         self._cleanup = ExitStack()
         self.has_overlays: bool | None = None
 
@@ -73,7 +74,10 @@ class Confinement:
         permissions = self._permissions
         can_download = permissions.network or bool(permissions.hosts)
         has_overlays = self.has_overlays is not False
-        return self._planner.view(has_overlays=has_overlays, keep_old_caches=not can_download)
+        if has_overlays not in self._views:
+            view = self._planner.view(has_overlays=has_overlays, keep_old_caches=not can_download)
+            self._views[has_overlays] = view
+        return self._views[has_overlays].copy()
 
     async def run(self, command: str, timeout: float, scratch: Scratch) -> CommandResult:
         await self._try_overlays(scratch)
@@ -158,7 +162,7 @@ class Confinement:
                 timeout,
                 self._redact,
                 pass_fds=descriptors,
-                if_we_die=if_we_die,
+                if_we_die=if_we_die or None,
             )
             result = await unless_signalled(running, is_full)
         if result is None or await scratch.is_full():  # guard: full-scratch
@@ -189,7 +193,7 @@ class Confinement:
             start += f'BASH_ENV={shlex.quote(users_start)}; . "$BASH_ENV"\n'
         scratch.put(_START, os.fsencode(f"BASH_ENV=\n{start}"))
         self._git.give_settings(scratch, filter(self._boundary.holds, _hidden_in(plan)))
-        prefix = wrap(start_of_command(self._boundary), plan, scratch)
+        prefix = wrap(self._bubblewrap, plan, scratch)
         prefix += ["--chdir", self._boundary.root, "--setenv", "BASH_ENV", _START]
         # Bubblewrap itself gets the short environment, since a command can read its parent's. But
         # it must not load a library from a folder that a command can write to.
@@ -236,6 +240,10 @@ class Confinement:
         if self._permissions.network:
             return "all"
         return "some hosts" if self._permissions.hosts else "none"
+
+    @cached_property
+    def _bubblewrap(self) -> list[str]:
+        return start_of_command(self._boundary)
 
     @cached_property
     def _own_scratch(self) -> Scratch:

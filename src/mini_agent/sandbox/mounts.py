@@ -56,6 +56,9 @@ class Plan:
     sources: dict[str, str] = field(default_factory=dict)
     pinned: set[str] = field(default_factory=set)
 
+    def copy(self) -> "Plan":
+        return Plan(dict(self.kinds), dict(self.links), dict(self.sources), set(self.pinned))
+
     def mount_at(self, path: str) -> str:
         while path not in self.kinds:
             path = path.rpartition("/")[0] or "/"
@@ -99,9 +102,9 @@ class Planner:
         Without overlays, a cache is either read-only or empty. `keep_old_caches` means read-only.
         """
         boundary, toolchains = self._boundary, self._toolchains
-        plan = Plan({"/": "blank"}, toolchains.links)
+        plan = Plan({"/": "blank"}, {})
         homes = [toolchains.follow(home) for home in named_homes() if os.path.isabs(home)]
-        for folder in sorted((*TEMPORARY_FOLDERS, *homes, *toolchains.moved)):
+        for folder in sorted(("/tmp", *homes, *toolchains.moved)):
             is_systems = folder == "/" or within_any(folder, ("/dev", "/proc"))
             if not is_systems and not within_any(folder, toolchains.shown):
                 plan.kinds[folder] = "scratch"
@@ -128,8 +131,14 @@ class Planner:
         self._show_all_of(plan, boundary.root, "read" if boundary.read_only else "write")
         for path in sorted(map(toolchains.follow, boundary.writable_as_named)):
             self._show_all_of(plan, path, "write")  # guard: sandbox-writes
+        plan.links |= toolchains.links
         # The host's daemons keep their sockets there.
         plan.add("/run", "blank")
+        # A link is quicker than a mount, but cannot be made if something is to be shown below it.
+        if any(within(path, "/var/tmp") for path in (*plan.kinds, *plan.links)):
+            plan.kinds.setdefault("/var/tmp", "scratch")
+        else:
+            plan.links["/var/tmp"] = "/tmp"
         return plan
 
     def protect(self, plan: Plan) -> None:

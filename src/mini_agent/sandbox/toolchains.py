@@ -29,7 +29,7 @@ from mini_agent.workspace.walk import walk
 TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")
 _SYSTEM = (
     *("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/sys"),
-    *("/var/lib/dpkg", "/var/lib/gems", "/var/lib/texmf", "/var/lib/ca-certificates"),
+    *("/var/lib/gems", "/var/lib/texmf", "/var/lib/ca-certificates"),
     *("/nix", "/gnu", "/snap", "/home/linuxbrew/.linuxbrew"),
 )
 _IN_HOME = (
@@ -50,6 +50,8 @@ OTHER_CACHES = (
     *(".cache/pypoetry/cache", ".cache/go-build", ".cache/ccache", ".cache/coursier"),
     *(".gradle/caches", ".gradle/wrapper", ".gradle/jdks", ".ivy2/cache"),
 )
+_JAVAS = (".m2", ".gradle", ".ivy2")
+"""Java looks in the account's home folder, whatever HOME says."""
 _VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT", *CERTIFICATE_VARIABLES)
 _LIST_VARIABLES = ("LD_LIBRARY_PATH", "PKG_CONFIG_PATH")
 _SHARED_BY_TOOLS = (".local", ".local/share", ".config", ".cache", "go", ".cargo", ".gradle")
@@ -66,11 +68,17 @@ class Toolchains:
         self.shown: list[str] = []
         self.links: dict[str, str] = {}
         self.secrets: list[str] = []
+        self._well_known = places_of(_IN_HOME)
         self._searched: set[str] = set()
         self._boundary = boundary
         self._narrower = [os.path.dirname(boundary.root), *home_folders(), *TEMPORARY_FOLDERS]
         self._narrower += map(os.path.realpath, places_of(_SHARED_BY_TOOLS))
-        for path in (*_SYSTEM, *places_of(_IN_HOME), sys.prefix, sys.base_prefix):
+        for path in (
+            *_SYSTEM,
+            *places_of(_IN_HOME, in_every_home=False),
+            sys.prefix,
+            sys.base_prefix,
+        ):
             self._show(path)
         self.secrets += _private_files_in_etc()
         for variable in _VARIABLES:
@@ -88,7 +96,7 @@ class Toolchains:
         self.caches = {
             self.follow(place): name in READABLE_CACHES
             for name in (*READABLE_CACHES, *OTHER_CACHES)
-            for place in places_of([name])
+            for place in places_of([name], in_every_home=name.startswith(_JAVAS))
             if os.path.isdir(place) and not self._is_too_wide(os.path.realpath(place))
         }
         """Each cache, and whether it is of any use when it cannot be written."""
@@ -165,6 +173,9 @@ class Toolchains:
 
     def _installation_around(self, folder: str) -> str | None:
         above, _, name = folder.rpartition("/")
+        for known in self._well_known:
+            if within(folder, known):
+                return known
         if "/node_modules/" in folder:
             return folder[: folder.index("/node_modules/")] + "/node_modules"
         if not above or self._is_too_wide(above):
@@ -196,16 +207,18 @@ def _is_stray_secret(entry: os.DirEntry[str]) -> bool:
 
 
 def _private_files_in_etc() -> list[str]:
-    """What other users cannot read, but we can. For root, that includes the password hashes."""
+    """What commands could read, but other users cannot. For root, that has the password hashes."""
     private = []
+    user, groups = os.getuid(), {os.getgid(), *os.getgroups()}
 
     def is_public(name: str) -> bool:
-        path = f"/etc/{name}"
         with suppress(OSError):
-            if os.lstat(path).st_mode & stat.S_IROTH:
+            status = os.lstat(f"/etc/{name}")
+            if status.st_mode & stat.S_IROTH:
                 return True
-        if os.access(path, os.R_OK):
-            private.append(path)
+            is_groups = status.st_gid in groups and status.st_mode & stat.S_IRGRP
+            if status.st_size and (status.st_uid == user or is_groups):
+                private.append(f"/etc/{name}")
         return False
 
     for name, entry in walk("/etc", enter=is_public):

@@ -42,7 +42,7 @@ MOVED_BY = {
 
 def named_homes() -> set[str]:
     """`HOME` can differ from the account's home, and programs such as ssh use the latter."""
-    homes = {os.path.abspath(os.path.expanduser("~"))}
+    homes = {_chosen_home()}
     with suppress(KeyError):
         homes.add(pwd.getpwuid(os.getuid()).pw_dir)
     return homes
@@ -59,9 +59,10 @@ def moved_folders() -> dict[str, str]:
     return {name: os.path.abspath(place) for name, place in firsts.items()}
 
 
-def places_of(names: Iterable[str]) -> list[str]:
+def places_of(names: Iterable[str], *, in_every_home: bool = True) -> list[str]:
     """Everywhere that these names, which start at the home folder, may be."""
-    bases = [("", home) for home in sorted(named_homes())]
+    homes = named_homes() if in_every_home else {_chosen_home()}
+    bases = [("", home) for home in sorted(homes)]
     bases += [(f"{folder}/", place) for folder, place in moved_folders().items()]
     return [
         os.path.normpath(os.path.join(place, name[len(prefix) :]))
@@ -69,3 +70,7 @@ def places_of(names: Iterable[str]) -> list[str]:
         for prefix, place in bases
         if f"{name}/".startswith(prefix)
     ]
+
+
+def _chosen_home() -> str:
+    return os.path.abspath(os.path.expanduser("~"))

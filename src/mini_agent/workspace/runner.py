@@ -9,7 +9,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -137,11 +137,12 @@ async def run_shell(
     redact: Redactor,
     *,
     pass_fds: Sequence[int] = (),
-    if_we_die: Sequence[str] = (),
+    if_we_die: Sequence[str] | None = (),
 ) -> CommandResult:
     """Run bash on `command`, under the program `prefix` if there is one.
 
-    `if_we_die` is a program to run once the command has been killed for want of an agent.
+    If the agent dies, a watcher kills the command, and then runs the program `if_we_die`. With
+    None there is no watcher, which is for a `prefix` that dies with its parent by itself.
     """
     check_command(command)
     with _Capture() as capture:
@@ -156,7 +157,8 @@ async def run_shell(
             start_new_session=True,
         )
         capture.writer.close()
-        with _killed_if_we_die(process.pid, if_we_die):  # guard: agent-killed
+        watcher = nullcontext() if if_we_die is None else _killed_if_we_die(process.pid, if_we_die)
+        with watcher:  # guard: agent-killed
             try:
                 finished = await _exits_within(process, timeout)
             finally:
