@@ -37,8 +37,8 @@ def why_it_cannot_start(said: str) -> SandboxError:
     return SandboxError(
         f"bubblewrap cannot start a sandbox ({said}). Namespaces are probably forbidden here. "
         "On Ubuntu, allow them for bubblewrap alone with AppArmor's own profile: `sudo apt install "
-        "apparmor-profiles && sudo apparmor_parser -r "
-        "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict`. Failing that, allow them for "
+        "apparmor-profiles && sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict "
+        "/etc/apparmor.d/ && sudo systemctl reload apparmor`. Failing that, allow them for "
         "all programs: `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. A container "
         f"needs a profile that allows user namespaces. {WAY_OUT}"
     )
