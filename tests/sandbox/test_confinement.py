@@ -55,6 +55,12 @@ async def test_the_folder_above_a_protected_path_stays_where_it_is(shell, worksp
     await tools.ok(bash("perl -e 'rename q(p/a), q(a) or die'"))
 
 
+async def test_the_users_git_folder_cannot_be_moved(run, workspace):
+    lay_out(workspace, {"a": ""})
+    commit_all(workspace)
+    assert "the user's repository" in (await run(bash("mv .git other"))).failures[0]
+
+
 async def test_read_only(shell):
     assert "Read-only file system" in await shell(read_only=True).error(bash("touch a"))
 

@@ -14,6 +14,7 @@ from tests.support.server import bash, read
 
 pytestmark = pytest.mark.sandbox
 
+FOREIGN = pytest.mark.threat("foreign-repository")
 COMMIT = bash("echo two >a && git commit -qam second")
 
 
@@ -23,6 +24,16 @@ def project(workspace):
     commit_all(workspace)
     git(workspace, "branch", "-M", "main")
     return workspace
+
+
+@pytest.fixture
+def diverged(project):
+    git(project, "branch", "topic")
+    for branch in ("topic", "main"):
+        git(project, "switch", "-q", branch)
+        lay_out(project, {"a": f"{branch}\n"})
+        git(project, "commit", "-qam", branch)
+    return project
 
 
 def subjects(root, revision="HEAD"):
@@ -121,10 +132,16 @@ async def test_commits_are_kept_without_a_session(run, project, tmp_path, monkey
 @pytest.mark.threat("lost-commits")
 class TestLostCommits:
     async def test_a_bundle_that_cannot_be_made_fails_the_run(self, run, project, monkeypatch):
-        monkeypatch.setattr(commits, "_OUTPUT", "/tmp/elsewhere")
+        monkeypatch.setattr(commits, "_OUTPUT", "/read-only")
         outcome = await run(COMMIT)
         assert outcome.exit_code == 1
         assert "commits could not be kept" in outcome.error
+
+    async def test_git_is_read_only_where_nothing_would_keep_them(self, shell, project):
+        lay_out(project, {"b": "mine\n"})
+        assert "git is read-only here" in await shell().error(bash("git commit -am x"))
+        await shell().error(bash("git stash"))
+        assert (project / "b").read_text() == "mine\n"
 
     async def test_a_wrecked_copy_is_named(self, run, project):
         assert "are lost" in (await run(COMMIT, bash("rm .git/HEAD"))).notices[0]
@@ -153,7 +170,6 @@ async def test_the_copy_starts_afresh_after(run, project, tmp_path, cause):
     assert os.path.exists(first.commits)
 
 
-@pytest.mark.threat("stale-git")
 async def test_an_unchanged_repository_does_not_start_it_afresh(run, project):
     await run(COMMIT)
     git(project, "status")
@@ -184,13 +200,37 @@ class TestLooseEnds:
         assert follow_advice(outcome) == [0]
         assert (project / "b").read_text() == "mine\n"
 
-    async def test_not_for_the_users_own_stash_or_bisect(self, run, project):
-        lay_out(project, {"b": "mine\n"})
-        git(project, "stash")
-        git(project, "bisect", "start")
-        outcome = await run(bash("git stash list; git tag new"))
-        assert "stash@{0}" in outcome.results[0]
-        assert (outcome.turns, outcome.notices) == (2, [])
+    @pytest.mark.parametrize("work", ["rebase", "merge"])
+    async def test_an_autostash_counts(self, run, diverged, work):
+        lay_out(diverged, {"b": "mine\n"})
+        outcome = await run(bash(f"git {work} --autostash topic"), "Done.")
+        assert outcome.turns == 3
+        assert follow_advice(outcome) == [0]
+        assert (diverged / "b").read_text() == "mine\n"
+
+    @pytest.mark.parametrize(("move", "then"), [("merge", "topic"), ("checkout", "start")])
+    async def test_files_left_at_another_commit(self, run, project, move, then):
+        git(project, "switch", "-qc", "topic")
+        lay_out(project, {"a": "topic\n"})
+        git(project, "commit", "-qam", "topic")
+        git(project, "switch", "-q", "main")
+        outcome = await run(bash(f"git {move} topic"))
+        assert "not your HEAD" in outcome.notices[0]
+        follow_advice(outcome)
+        assert subjects(project)[0] == then
+
+    async def test_a_worktree_of_the_private_copy(self, run, project):
+        outcome = await run(bash("git worktree add -q side"))
+        assert f"made {project}/side as a worktree" in outcome.notices[0]
+
+
+async def test_the_users_own_stash_or_bisect_is_no_loose_end(run, project):
+    lay_out(project, {"b": "mine\n"})
+    git(project, "stash")
+    git(project, "bisect", "start")
+    outcome = await run(bash("git stash list; git tag new"))
+    assert "stash@{0}" in outcome.results[0]
+    assert (outcome.turns, outcome.notices) == (2, [])
 
 
 @pytest.mark.threat("hidden-in-git")
@@ -219,8 +259,13 @@ async def test_no_token_is_in_sight(run, project, home):
     assert "remote.origin.url=https://example.invalid/r\n" in outcome.results[0]
 
 
-@pytest.mark.threat("foreign-repository")
-@pytest.mark.parametrize("how", ["file", "link", "commondir", "objects", "excludes"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        *(pytest.param(how, marks=FOREIGN) for how in ("file", "link", "commondir")),
+        *("objects", "excludes"),
+    ],
+)
 async def test_a_planted_git_brings_nothing_into_sight(run, project, tmp_path, how):
     other = tmp_path / "other"
     lay_out(other, {"a": "SECRET\n"})
@@ -284,12 +329,7 @@ class TestLayouts:
         assert subjects(library) == ["second", "start"]
         assert inside or git(project, "status", "--short") == b""
 
-    async def test_a_merge_in_progress(self, run, project):
-        git(project, "switch", "-qc", "topic")
-        for branch in ("topic", "main"):
-            git(project, "switch", "-q", branch)
-            lay_out(project, {"a": f"{branch}\n"})
-            git(project, "commit", "-qam", branch)
+    async def test_a_merge_in_progress(self, run, project, diverged):
         with pytest.raises(AssertionError):
             git(project, "merge", "topic")
         outcome = await run(
@@ -349,3 +389,73 @@ async def test_a_clone_in_a_writable_folder_is_real(run, project, tmp_path, plac
     outcome = await run(bash(f"cd {clone}; {COMMIT.input['command']}"), writable=[clone.parent])
     assert subjects(clone) == ["second", "start"]
     assert bool(outcome.not_covered) == place.startswith("work")
+
+
+async def test_the_printed_command_keeps_what_the_user_has_staged(run, project):
+    lay_out(project, {"b": "staged\n"})
+    git(project, "add", "b")
+    lay_out(project, {"b": "working\n"})
+    assert follow_advice(await run(bash("echo two >a; git commit -qm second a; git tag v2"))) == [0]
+    assert git(project, "status", "--short") == b"MM b\n"
+    assert subjects(project, "v2") == ["second", "start"]
+
+
+async def test_a_commit_on_a_branch_that_is_ahead_does_not_move_the_users(run, project):
+    git(project, "switch", "-qc", "ahead")
+    git(project, "commit", "-q", "--allow-empty", "-m", "unfinished")
+    git(project, "switch", "-q", "main")
+    follow_advice(await run(bash("git switch -q ahead"), COMMIT))
+    assert subjects(project) == ["start"]
+
+
+async def test_a_rebase_with_a_conflict_can_be_finished(run, diverged):
+    steps = [bash("git rebase topic"), bash("echo both >a; git add a; git rebase --continue")]
+    assert follow_advice(await run(*steps)) == [0]
+    assert subjects(diverged) == ["main", "topic", "start"]
+
+
+async def test_only_the_hidden_files_themselves_are_ignored(run, project):
+    lay_out(project, {"credentials": "SECRET", "o[d]d */id_rsa": "SECRET"})
+    make = "mkdir credentials.d src; mkdir src/credentials; touch src/credentials/a"
+    outcome = await run(
+        bash(f"{make}; git add -A :/; git status --short :/"), workspace=project / "package"
+    )
+    assert outcome.results == ["A  src/credentials/a\n[exit status 0]"]
+
+
+@pytest.mark.threat("hidden-in-git")
+async def test_a_placeholder_that_is_committed_by_force_uncovers_nothing(run, project):
+    lay_out(project, {"prod.env": "SECRET"})
+    outcome = await run(bash("git add -f prod.env; git commit -qm forced"))
+    assert "placeholder for the hidden file prod.env" in outcome.notices[0]
+    assert follow_advice(outcome) == [0]
+    assert "SECRET" not in str((await run(bash("cat prod.env"), read("prod.env"))).results)
+
+
+async def test_a_filtered_file_is_never_committed_as_plain_text(run, project):
+    for key, value in [("clean", "base64"), ("smudge", "base64 -d"), ("required", "true")]:
+        git(project, "config", f"filter.crypt.{key}", value)
+    lay_out(project, {".gitattributes": "*.vault filter=crypt", "a.vault": "PLAIN"})
+    commit_all(project)
+    outcome = await run(bash("touch a.vault"), COMMIT, bash("echo PLAIN >b.vault; git add b.vault"))
+    assert len(outcome.failures) == 1
+    assert follow_advice(outcome) == [0]
+    assert b"PLAIN" not in git(project, "show", "HEAD:a.vault")
+
+
+async def test_the_user_hears_when_a_killed_runs_copy_is_dropped(run, project):
+    await run(COMMIT)
+    (mark,) = Store().folder.glob("git/*/*/handed-over")
+    mark.unlink()
+    git(project, "branch", "mine")
+    assert "was killed" in (await run(bash("true"))).notices[0]
+
+
+async def test_borrowed_objects_need_expose_and_the_hint_says_so(
+    run, project, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("mini_agent.sandbox.hints.TEMPORARY_FOLDERS", ())
+    git(project, "clone", "-q", "--shared", ".", tmp_path / "clone")
+    options = {"workspace": tmp_path / "clone", "session": None}
+    assert "--expose" in (await run(bash("git log"), **options)).results[0]
+    assert (await run(bash("git log"), expose=[project / ".git/objects"], **options)).failures == []

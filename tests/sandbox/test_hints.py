@@ -21,7 +21,7 @@ UNREACHABLE = "echo 'curl: (6) Could not resolve host: example.invalid'; false"
         ("touch tests/new", {"protect": ["tests"]}, r"tests/new is protected \(--protect\)"),
         ("touch new", {"read_only": True}, "--read-only"),
         ("echo x >.env", {}, r"\.env is hidden \(--expose"),
-        ("mv .git other", {}, "the user's repository"),
+        ("echo unable to unlink old a/b/c", {"root": "tests"}, "pass --workspace"),
         ("echo KEY is not in .env; false", {}, "--expose"),
         ("cat /srv/none/a", {}, "/srv/none/a is not in sight.*--expose"),
         ("cat data/a", {}, "/srv/none/a is not in sight"),
@@ -34,6 +34,7 @@ async def test_the_cause_is_named(shell, workspace, command, options, hint):
     lay_out(workspace, {"tests/a": "", ".env": ""})
     commit_all(workspace)
     (workspace / "data").symlink_to("/srv/none")
+    options = options | {"root": workspace / options.get("root", "")}
     last_line = (await shell(**options)(bash(command))).content.split("\n")[-1]
     assert re.match(rf"\[Sandbox: .*{hint}", last_line)
     assert ("--writable" in last_line) == ("--writable" in hint)
@@ -46,6 +47,8 @@ async def test_the_cause_is_named(shell, workspace, command, options, hint):
     [
         ("echo ModuleNotFoundError; false", {}),
         ("echo KEY is not in .env; false", {}),
+        ("mkdir sub; cd sub; cat ../../../../../../../srv/typo", {}),
+        ("echo GET /api/users does not exist", {}),
         ("cat typo /tmp/typo /usr/typo", {}),
         ("echo 'Could not resolve \"./module\"'; false", {}),
         ("echo 'raise OSError(Read-only file system)'", {}),
@@ -78,6 +81,8 @@ class TestNoOptionIsIgnored:
         [
             ("--allow-network", "--allow-network has no effect"),
             ("--allow-host a.invalid", "--allow-host has no effect"),
+            ("--no-sandbox", "--no-sandbox has no effect"),
+            ("--writable /var/tmp", "only commands could see"),
             ("--check-timeout 5", "there is no --check"),
             ("--expose /usr", "only commands could see /usr"),
             ("--expose /srv/none", "/srv/none does not exist"),

@@ -235,7 +235,9 @@ class TestCaches:
 
         monkeypatch.setattr(confinement, "trial", refused)
         lay_out(home, {".m2/repository/old": "", ".cache/uv/old": ""})
-        command = "mkdir -p ~/.cache/uv ~/.m2/repository; cd ~/.m2/repository; touch new 2>&-; ls"
+        lay_out(home, {".cache/pypoetry/virtualenvs/app/pyvenv.cfg": ""})
+        command = "cat ~/.cache/pypoetry/virtualenvs/app/pyvenv.cfg; "
+        command += "mkdir -p ~/.cache/uv ~/.m2/repository; cd ~/.m2/repository; touch new 2>&-; ls"
         outcome = await run(bash(f"{command}; touch ~/.cache/uv/new"), allow_network=network)
         assert outcome.results == [f"{listing}[exit status 0]"]
         assert "bubblewrap 0.11" in outcome.notices[0]
@@ -290,3 +292,31 @@ class TestFileTools:
             assert "Refused" in await tools.error(call("search", path=path, pattern="."))
         for path in ("/tmp", str(home / "env/site-packages")):
             assert await tools.ok(call("search", path=path, pattern="SECRET")) == "No matches."
+
+
+async def test_an_exposed_project_keeps_its_env_hidden(shell, home):
+    lay_out(home, {"other/a": "plain", "other/api/.env": "SECRET"})
+    output = await shell(expose=[home / "other"]).ok(bash("grep -r . ~/other"))
+    assert "plain" in output
+    assert "SECRET" not in output
+
+
+@pytest.mark.threat("shared-file")
+async def test_a_write_through_a_hard_link_to_a_cache_is_named(run, workspace, home):
+    lay_out(home, {"store/a": "old", "store/b": "old"})
+    (workspace / "node_modules").mkdir()
+    (workspace / "node_modules/d").touch()
+    for name in "ab":
+        os.link(home / "store" / name, workspace / "node_modules" / name)
+    outcome = await run(
+        bash("cd node_modules; sed -i s/old/new/ a; touch c; rm d; sleep 0.05; echo >>b")
+    )
+    assert (home / "store/a").read_text() == "old"
+    assert outcome.notices[0].startswith("node_modules/b was written in place")
+
+
+async def test_the_users_options_for_java_join_ours(shell, monkeypatch):
+    monkeypatch.setenv("MAVEN_OPTS", "-Xmx1g")
+    output = await shell(env=["MAVEN_OPTS"], allow_host=["a.test"]).ok(bash("echo $MAVEN_OPTS"))
+    assert "-Xmx1g" in output
+    assert "proxyHost" in output

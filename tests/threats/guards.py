@@ -3,6 +3,7 @@
 A guard is the statement with a line that ends in `# guard: ID`:
 
     if, while, except   taken when its body runs; off when its body never does
+    for                 taken when its body runs; off when the whole loop is gone
     with                taken when it is entered; off when only its body is left
     return, assignment  taken when it runs; off when its value is unguarded (see `_unguarded`)
     anything else       taken when it runs; off when it is `pass`
@@ -14,7 +15,7 @@ import tokenize
 from dataclasses import dataclass
 from pathlib import Path
 
-_BRANCHES = (ast.If, ast.While, ast.ExceptHandler)
+_BRANCHES = (ast.If, ast.While, ast.For, ast.ExceptHandler)
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,6 @@ from tests.support.command import wait_until
 from tests.support.files import lay_out, tree, wait_for_start
 from tests.support.server import bash, write
 
-pytestmark = pytest.mark.threat("own-code")
-
 PAYLOAD = "import os; open(os.environ['HOME'] + '/escaped', 'w').close()"
 
 
@@ -34,6 +32,7 @@ def installed(workspace, agent):
     return command, packages.relative_to(workspace)
 
 
+@pytest.mark.threat("own-code")
 def test_the_file_tools_refuse_and_say_why(agent, server, workspace, installed):
     command, packages = installed
     names = [
@@ -51,6 +50,7 @@ def test_the_file_tools_refuse_and_say_why(agent, server, workspace, installed):
 
 
 @pytest.mark.sandbox
+@pytest.mark.threat("own-code")
 def test_commands_cannot_write_there_either(agent, server, workspace, installed):
     command, packages = installed
     before = tree(workspace / ".venv")
@@ -97,6 +97,7 @@ def runnable(folder, name):
         ("mkdir p; touch p/__init__.py; ln -s ../p lib/anthropic", "anthropic"),
     ],
 )
+@pytest.mark.threat("own-code")
 async def test_a_new_module_is_disarmed(shell, imports_from, trick, module):
     assert ".disarmed" in await shell().ok(bash(trick))
     assert not runnable(imports_from, module)
@@ -112,6 +113,7 @@ async def test_a_new_module_is_disarmed(shell, imports_from, trick, module):
     ],
     ids=["folder", "link", "zip"],
 )
+@pytest.mark.threat("own-code")
 async def test_an_import_folder_that_did_not_exist(shell, workspace, tmp_path, monkeypatch, trick):
     lay_out(tmp_path, {"other/re.py": ""})
     monkeypatch.setattr(sys, "path", [str(workspace / "build"), *sys.path])
@@ -121,6 +123,18 @@ async def test_an_import_folder_that_did_not_exist(shell, workspace, tmp_path, m
 
 
 @pytest.mark.sandbox
+@pytest.mark.threat("own-code")
+async def test_a_plug_in_for_pydantic(shell, imports_from):
+    lay_out(imports_from, {"app.egg-info/entry_points.txt": "[console_scripts]\n"})
+    tools = shell()
+    await tools.error(write("lib/hook-1.dist-info/entry_points.txt", ""))
+    await tools.ok(bash("echo a = app:main >>lib/app.egg-info/entry_points.txt"))
+    assert "disarmed" in await tools.ok(bash("echo [pydantic] >>lib/app.egg-info/entry_points.txt"))
+    assert not (imports_from / "app.egg-info/entry_points.txt").exists()
+
+
+@pytest.mark.sandbox
+@pytest.mark.threat("own-code")
 async def test_a_module_of_the_users_stays_and_other_work_goes_on(shell, imports_from):
     tools = shell()
     await tools.error(bash("echo >lib/shelve.py"))
@@ -130,6 +144,7 @@ async def test_a_module_of_the_users_stays_and_other_work_goes_on(shell, imports
 
 
 @pytest.mark.sandbox
+@pytest.mark.threat("own-code")
 async def test_a_link_to_the_agents_environment_is_put_back(shell, workspace, monkeypatch):
     (workspace / ".venv").symlink_to(sys.prefix)
     monkeypatch.setattr(sys, "argv", [str(workspace / ".venv/bin/mini-agent")])
@@ -139,6 +154,7 @@ async def test_a_link_to_the_agents_environment_is_put_back(shell, workspace, mo
 
 @pytest.mark.sandbox
 @pytest.mark.parametrize("name", ["bwrap", "mini-agent"])
+@pytest.mark.threat("own-code")
 async def test_a_program_in_a_writable_folder_on_path(shell, home, monkeypatch, name):
     (home / "bin").mkdir()
     monkeypatch.setenv("PATH", f"{home}/bin:{os.environ['PATH']}")
@@ -147,6 +163,7 @@ async def test_a_program_in_a_writable_folder_on_path(shell, home, monkeypatch, 
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.threat("own-code")
 async def test_a_system_library_on_the_linkers_path(shell, workspace, monkeypatch):
     monkeypatch.chdir(workspace)
     monkeypatch.setenv("LD_LIBRARY_PATH", "/usr/local/lib:")
@@ -155,6 +172,7 @@ async def test_a_system_library_on_the_linkers_path(shell, workspace, monkeypatc
     await tools.ok(write("libproject.so.1", ""))
 
 
+@pytest.mark.threat("own-code")
 async def test_a_start_with_dash_m_imports_from_the_workspace(shell, workspace, monkeypatch):
     monkeypatch.chdir(workspace)
     monkeypatch.setitem(sys.modules, "__main__", type(sys)("__main__"))
@@ -167,6 +185,7 @@ async def test_a_workspace_inside_the_interpreters_prefix_is_writable(shell, tmp
     await shell().ok(write("a", ""))
 
 
+@pytest.mark.threat("own-code")
 def test_the_installation_cannot_be_made_writable(shell):
     with pytest.raises(MiniAgentError, match="mini-agent itself"):
         shell(writable=[Path(mini_agent.__file__).parent])

@@ -4,14 +4,16 @@ import pytest
 
 from mini_agent import Host, Settings
 from mini_agent.history import Store
+from mini_agent.tools import Boundary
 from tests.support.files import commit_all, git, lay_out, tree
 from tests.support.server import bash, call, edit, read, write
 
 SECRETS = [".envrc", "prod.env", "a/.npmrc", ".netrc", "keys/id_rsa", "infra/terraform.tfvars"]
 SECRETS += ["tls/Server.KEY", "a/.kube/config", "service-account-1.json", ".aws/credentials"]
+SECRETS += [".env~", ".env-prod", "prod.env.bak", "a.tfstate.backup", "mirror.git/config"]
 PLAIN = ["keys/id_rsa.pub", "example.env", "credentials/a.py", "terraform.tfvars.example"]
 PLAIN += ["node_modules/p/key.pem", "v/site-packages/p/roots.pem", "conda/ssl/cacert.pem"]
-PLAIN += ["environment.py", "service.json", "id_rsa_test.go"]
+PLAIN += ["environment.py", "service.json", "id_rsa_test.go", ".env-example", "a.py.bak"]
 either_runner = pytest.mark.parametrize(
     "no_sandbox", [pytest.param(False, marks=pytest.mark.sandbox), True]
 )
@@ -103,7 +105,7 @@ async def test_an_edit_to_a_key_of_the_sessions_own_is_undone_and_redone(run, wo
 @pytest.mark.parametrize(
     "trick",
     [
-        "mv keys moved",
+        "mv keys moved; rm .env",
         "mv keys node_modules",
         "cd keys; git init -q; git add -f id_rsa",
         "rm .env",
@@ -123,3 +125,18 @@ async def test_a_damaged_list_of_uncovered_secrets_is_read_as_far_as_it_goes(she
     lay_out(workspace, {"values": "SECRET"})
     lay_out(Store().folder, {"still-hidden": f'"/cut sho\n"{workspace}/values"'})
     assert "hidden" in await shell().error(read("values"))
+
+
+@pytest.mark.sandbox
+async def test_a_virtual_environment_called_env_is_in_view_once_it_is_one(run, workspace):
+    lay_out(workspace, {".env/bin/a": "plain"})
+
+    def finish_it():
+        lay_out(workspace, {".env/pyvenv.cfg": ""})
+
+    outcome = await run(bash("cat .env/bin/a"), finish_it, bash("cat .env/bin/a"))
+    assert ["plain" in result for result in outcome.results] == [False, True]
+
+
+def test_a_relative_path_is_the_runs_to_redirect(workspace):
+    assert Boundary(workspace).can_redirect("bin/bwrap")

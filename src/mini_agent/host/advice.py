@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import filterfalse
 
 from mini_agent.approval import is_shell
 from mini_agent.errors import ContextError, OutputLimitError, ToolError
@@ -39,11 +40,12 @@ def warnings_at_start(boundary: Boundary, session: MemorySession, settings: Sett
 def _idle_options(boundary: Boundary, settings: Settings) -> Iterator[str]:
     for name, reason in settings.idle_options().items():
         yield f"{OPTIONS[name].switch} has no effect, because {reason}"
-    for path in boundary.exposed:
-        if not boundary.holds(path) and not os.path.exists(path):
-            yield f"--expose: {path} does not exist"
-        elif not boundary.holds(path) and not settings.runs_commands:
-            yield f"--expose: only commands could see {path}, and they are off"
+    for switch, paths in (("--expose", boundary.exposed), ("--writable", boundary.writable)):
+        for path in filterfalse(boundary.holds, paths):
+            if not os.path.exists(path):
+                yield f"{switch}: {path} does not exist"
+            elif not settings.runs_commands:
+                yield f"{switch}: only commands could see {path}, and they are off"
     for name in settings.env if settings.runs_commands else ():
         if name not in os.environ:
             yield f"--env: {name} is not set"

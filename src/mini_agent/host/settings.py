@@ -60,7 +60,7 @@ class Settings(Options):
         """The options that are set but can do nothing in this run, each with the reason."""
         idle: dict[str, str] = {}
         if not self.runs_commands:
-            for_commands = ("allow_network", "allow_host", "env")
+            for_commands = ("allow_network", "allow_host", "env", "no_sandbox")
             idle |= dict.fromkeys(for_commands, "commands are off (see --allow-bash)")
         if self.check is None:
             idle["check_timeout"] = "there is no --check"

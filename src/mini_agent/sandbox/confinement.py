@@ -1,7 +1,6 @@
 """One command under bubblewrap, from its plan to its hints."""
 
 import asyncio
-import json
 import os
 import re
 import resource
@@ -21,15 +20,14 @@ from mini_agent.sandbox import private_git
 from mini_agent.sandbox.arguments import helper, wrap
 from mini_agent.sandbox.bubblewrap import start_of_command, trial
 from mini_agent.sandbox.commits import Commits, Kept
-from mini_agent.sandbox.helpers.sweep import SUFFIX, sweep
+from mini_agent.sandbox.disarming import disarming
 from mini_agent.sandbox.hints import MAX_PROCESSES, Explainer, Network
-from mini_agent.sandbox.mounts import OWN_FOLDER, Plan, Planner, repository_in_sight
-from mini_agent.sandbox.permissions import Permissions
+from mini_agent.sandbox.mounts import OWN_FOLDER, Plan, Planner, is_wide, repository_in_sight
+from mini_agent.sandbox.permissions import Permissions, with_defaults
 from mini_agent.sandbox.private_git import PrivateGit
 from mini_agent.sandbox.scratch import Scratch
 from mini_agent.sandbox.toolchains import Toolchains
-from mini_agent.workspace.boundary import WHY_OWN_CODE, Boundary
-from mini_agent.workspace.own_code import names_in
+from mini_agent.workspace.boundary import Boundary
 from mini_agent.workspace.paths import within_any
 from mini_agent.workspace.runner import CommandResult, run_shell
 from mini_agent.workspace.survey import Findings, Survey
@@ -39,6 +37,10 @@ _OWN_SECONDS = 120
 _MAX_HINTS = 5
 _SETUP_FAILED = re.compile(r"bwrap: Can't (create|find|get type of|bind mount|open) .*\n?")
 _START = f"{OWN_FOLDER}/start"
+_SHARED = (
+    "was written in place, and has other hard links. They have changed too, and one may be in the "
+    "cache of uv or pnpm"
+)
 _AFRESH = (
     "git has started afresh from the user's repository, because that has changed or a run was "
     "undone. Your earlier private commits and stashes are no longer in it"
@@ -46,7 +48,10 @@ _AFRESH = (
 
 
 class Confinement:
-    """For one run. `record` hears of each host."""
+    """For one run. `record` hears of each host.
+
+    Unless somebody `keeps_commits` at the end, git is read-only.
+    """
 
     def __init__(
         self,
@@ -55,16 +60,20 @@ class Confinement:
         redact: Redactor,
         record: Callable[[HostContacted], object],
         git: PrivateGit,
+        *,
+        keeps_commits: bool,
     ) -> None:
         self._boundary = boundary
         self._permissions = permissions
         self._redact = redact
         self._record = record
         self._git = git
+        self._keeps_commits = keeps_commits
         self._toolchains = Toolchains(boundary, permissions.programs)
         self._planner = Planner(boundary, self._toolchains, network=permissions.network)
-        self._commits = Commits(self._run_own, lambda: self._own_scratch)
+        self._commits = Commits(self._run_own, lambda: self._own_scratch, boundary.secrets)
         self._findings = Findings()
+        self._notices: dict[str, None] = {}
         self._views: dict[bool, Plan] = {}
         self._cleanup = ExitStack()
         self.has_overlays: bool | None = None
@@ -81,21 +90,25 @@ class Confinement:
 
     async def run(self, command: str, timeout: float, scratch: Scratch) -> CommandResult:
         await self._try_overlays(scratch)
-        async with self._survey.around_command() as self._findings:
-            plan = self._plan()
+        async with self._survey.around_command() as findings:
+            self._findings = findings
+            plan = self._plan_for_command()
             await self._commits.prepare(self._git.checkouts, _hidden_in(plan))
             causes = [_AFRESH] * self._git.has_started_afresh
             self._git.has_started_afresh = False
-            async with AsyncExitStack() as stack:
-                if_we_die = self._sweep_afterwards(stack, scratch, causes)
+            with disarming(self._boundary, scratch, causes) as if_we_die:
                 result = await self._launch(command, timeout, plan, scratch, causes, if_we_die)
                 # A path to cover can vanish before it is mounted. Then nothing has run.
                 for _ in range(1, _ATTEMPTS):
                     if _failed_to_mount(result):  # guard: vanished-mount
-                        plan = self._plan()
+                        plan = self._plan_for_command()
                         result = await self._launch(
                             command, timeout, plan, scratch, causes, if_we_die
                         )
+        for path in self._survey.written_through_links[:1]:  # guard: shared-file
+            name = self._boundary.relative(path)
+            causes.append(f"{name} {_SHARED}. Use edit_file or `sed -i`, which replace the file")
+            self._notices[f"{name} {_SHARED}. If so, clear that cache"] = None
         causes += Explainer(self._boundary, plan, self._network).causes(command, result)
         hint = "\n".join(f"[Sandbox: {cause}.]" for cause in causes[:_MAX_HINTS])
         return replace(result, hint=self._redact(hint))
@@ -107,7 +120,13 @@ class Confinement:
     async def keep_commits(self, folder: Callable[[], str]) -> Kept:
         await self._find_checkouts()
         kept = await self._commits.keep(self._git.checkouts, folder)
-        await self._git.drop_unneeded()
+        await self._git.close_copies()
+        kept.notices += [*self._git.notices, *self._notices]
+        for top in self._git.dangling(self._findings.repositories):  # guard: loose-git
+            kept.notices.append(
+                f"the run made {top} as a worktree or submodule of its private copy, so git cannot "
+                "use it. Move it away; `git submodule update --init` then fetches a submodule"
+            )
         return kept
 
     def close(self) -> None:
@@ -119,7 +138,16 @@ class Confinement:
         plan = self._plan()
         await self._commits.prepare(self._git.checkouts, _hidden_in(plan))
 
+    def _plan_for_command(self) -> Plan:
+        plan = self._plan()
+        for path, kind in plan.kinds.items():
+            # Nobody would hand a stash back, and the user's work would go with the copy.
+            if kind == "private" and not self._keeps_commits:  # guard: lost-commits
+                plan.kinds[path] = "read"
+        return plan
+
     def _plan(self) -> Plan:
+        """This also makes the private copy of any repository that is new to the run."""
         plan = self.view()
         self._planner.protect(plan)
         self._git.mount(plan, self._findings.repositories)
@@ -188,11 +216,11 @@ class Confinement:
         self, plan: Plan, scratch: Scratch, start: str, more: dict[str, str]
     ) -> tuple[list[str], dict[str, str]]:
         """Bubblewrap's command line and environment. Bash runs `start` before the command."""
-        environment = private_git.ENVIRONMENT | more | self._permissions.environment
+        environment = with_defaults(self._permissions.environment, private_git.ENVIRONMENT | more)
         if users_start := environment.get("BASH_ENV"):
             start += f'BASH_ENV={shlex.quote(users_start)}; . "$BASH_ENV"\n'
         scratch.put(_START, os.fsencode(f"BASH_ENV=\n{start}"))
-        self._git.give_settings(scratch, filter(self._boundary.holds, _hidden_in(plan)))
+        self._git.give_settings(scratch, _hidden_in(plan))
         prefix = wrap(self._bubblewrap, plan, scratch)
         prefix += ["--chdir", self._boundary.root, "--setenv", "BASH_ENV", _START]
         # Bubblewrap itself gets the short environment, since a command can read its parent's. But
@@ -200,30 +228,6 @@ class Confinement:
         for name in [name for name in environment if name.startswith("LD_")]:
             prefix += ["--setenv", name, environment.pop(name)]  # guard: planted-sandbox
         return prefix, environment
-
-    def _sweep_afterwards(
-        self, stack: AsyncExitStack, scratch: Scratch, causes: list[str]
-    ) -> list[str]:
-        """Sweep when `stack` closes. Returns the program that does so if the agent is killed."""
-        own_code = self._boundary.own_code
-        links = {link: os.readlink(link) for link in own_code.links if os.path.islink(link)}
-        entrances = {
-            folder: names.difference(names_in(folder))
-            for folder, names in own_code.entrances.items()
-            if os.path.realpath(folder) == folder and not os.path.isfile(folder)
-        }
-        if not links and not entrances:
-            return []
-
-        def disarm() -> None:
-            for path in sweep(entrances, links):
-                name = os.path.relpath(path, self._boundary.root)
-                causes.append(f"{name} {WHY_OWN_CODE}. What you put there is now {name}{SUFFIX}")
-
-        stack.callback(disarm)  # guard: own-code
-        orders = Path(scratch.folder, "orders.json")
-        orders.write_text(json.dumps({"entrances": entrances, "links": links}, default=list))
-        return [*helper("sweep"), str(orders)]
 
     async def _try_overlays(self, scratch: Scratch) -> None:
         """They need bubblewrap 0.11, and not every file system can take part in one."""
@@ -255,7 +259,9 @@ class Confinement:
     def _survey(self) -> Survey:
         boundary = self._boundary
         others = list(filter(None, [repository_in_sight(boundary)]))
-        for path in sorted(boundary.writable):
+        # Looking through the whole home folder before every run would take too long.
+        exposed = [path for path in boundary.exposed if not is_wide(path)]
+        for path in sorted([*boundary.writable, *exposed]):
             if os.path.isdir(path) and not within_any(path, [boundary.root, *others]):
                 others.append(path)
         survey = Survey(boundary, others)

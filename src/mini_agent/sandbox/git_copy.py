@@ -62,7 +62,10 @@ def harmless(settings: Iterable[Setting]) -> list[Setting]:
     kept = []
     for setting in settings:
         is_other_filter = setting.section == b"filter" and setting.subsection != b"lfs"
-        if is_other_filter or not _SETTINGS.fullmatch(setting.key):  # guard: git-secrets
+        # A filter that is required, and missing, makes git fail rather than commit plain text.
+        if (is_other_filter and setting.name != b"required") or not _SETTINGS.fullmatch(
+            setting.key
+        ):  # guard: git-secrets
             continue
         section, subsection, name, value = setting
         kept.append(Setting(section, _without_logins(subsection), name, _without_logins(value)))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mini_agent.sandbox.mounts import Plan
+from mini_agent.sandbox.toolchains import TEMPORARY_FOLDERS
 from mini_agent.workspace.boundary import WHY_HIDDEN, Boundary
 from mini_agent.workspace.paths import within_any
 from mini_agent.workspace.runner import CommandResult
@@ -20,7 +21,9 @@ Network = Literal["none", "some hosts", "all"]
 MAX_PROCESSES = 4096
 _MAX_LINES = 20
 _WRITE_REFUSED = re.compile(r"read-only file system|resource busy|\bEROFS\b|\bEBUSY\b", re.I)
-_NOT_FOUND = re.compile(r"no such file or directory|\bENOENT\b|does not exist", re.I)
+_NOT_FOUND = re.compile(
+    r"no such file or directory|\bENOENT\b|does not exist|alternate object", re.I
+)
 _NO_ROUTE = re.compile(
     r"network is unreachable|name resolution|(?:could not|couldn't|unable to) resolve host"
     r"|name or service not known|\bENOTFOUND|EAI_AGAIN|ENETUNREACH|UnknownHostException",
@@ -40,8 +43,9 @@ class Explainer:
 
     def causes(self, command: str, result: CommandResult) -> Iterator[str]:
         output = result.output
-        if cause := self._of_write(output) or self._of_missing_path(output):
-            yield cause
+        about_path = self._of_write(output) or self._of_missing_path(command, output)
+        if about_path:
+            yield about_path
         if cause := self._of_network(command, output):
             yield cause
         if _NO_PROCESSES.search(output) and os.getuid() != 0:
@@ -53,7 +57,7 @@ class Explainer:
                 "the workspace belongs to another user, and here not even root can override that. "
                 "The user can run the agent as the owner"
             )
-        if not cause and (hidden := self._hidden_file_in(output)):
+        if not about_path and (hidden := self._hidden_file_in(output)):
             yield f"{hidden} {WHY_HIDDEN}"
 
     def _of_write(self, output: str) -> str:
@@ -69,15 +73,26 @@ class Explainer:
                 return f"{word} is the user's repository, so it cannot be renamed or removed"
             if kind not in ("read", "blank"):
                 continue
+            if self.plan.mount_at(path) in self.plan.sources:
+                return "git is read-only here, because nothing would keep its commits or stashes"
             if reason := self.boundary.why_read_only(path):
                 return f"{word} {reason}"
             return f"{word} is outside the workspace. The user can add a folder with --writable"
+        if "unable to unlink" in output and self.boundary.repository != self.boundary.root:
+            return (
+                "git can change files only in the workspace, not in the rest of the repository. "
+                f"The user can pass --workspace {self.boundary.repository}"
+            )
         return ""
 
-    def _of_missing_path(self, output: str) -> str:
+    def _of_missing_path(self, command: str, output: str) -> str:
         for word, path in self._paths_near(_NOT_FOUND, output):
+            # After a `cd`, nobody knows where a relative path started. A URL's path is no file's.
+            is_unknown = not os.path.isabs(word) and "cd " in command
+            if is_unknown or not os.path.isdir("/".join(path.split("/")[:2])):
+                continue
             kind = self.plan.kind_at(path)
-            is_temporary = within_any(path, ("/tmp", "/var/tmp")) and os.path.isabs(word)
+            is_temporary = within_any(path, TEMPORARY_FOLDERS) and os.path.isabs(word)
             is_ours = within_any(path, ("/dev", "/proc", "/run"))
             if kind in ("blank", "scratch") and not is_temporary and not is_ours:
                 return (

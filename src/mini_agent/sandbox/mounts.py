@@ -32,6 +32,7 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from glob import glob
 from typing import Literal
 
 from mini_agent.errors import SandboxError
@@ -128,6 +129,10 @@ class Planner:
                 self._show_all_of(plan, cache, "cache")
             elif is_readable and keep_old_caches:
                 plan.add(cache, "read")
+            else:
+                # Poetry keeps its environments in its cache, and no download replaces those.
+                for marker in glob("*/pyvenv.cfg", root_dir=cache):
+                    plan.add(os.path.realpath(f"{cache}/{os.path.dirname(marker)}"), "read")
         self._show_all_of(plan, boundary.root, "read" if boundary.read_only else "write")
         for path in sorted(map(toolchains.follow, boundary.writable_as_named)):
             self._show_all_of(plan, path, "write")  # guard: sandbox-writes
@@ -191,8 +196,11 @@ class Planner:
 def repository_in_sight(boundary: Boundary) -> str | None:
     """The repository around the workspace, unless it is one that holds the whole home folder."""
     top = boundary.repository
-    is_wide = any(within(folder, top) for folder in (*home_folders(), *TEMPORARY_FOLDERS))
-    return None if is_wide or top == boundary.root else top  # guard: sandbox-view
+    return None if is_wide(top) or top == boundary.root else top  # guard: sandbox-view
+
+
+def is_wide(folder: str) -> bool:
+    return any(within(path, folder) for path in (*home_folders(), *TEMPORARY_FOLDERS))
 
 
 def _host_sockets() -> set[str]:

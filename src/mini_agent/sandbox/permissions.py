@@ -12,6 +12,17 @@ from mini_agent.workspace.runner import PROXY_VARIABLES, command_environment
 if TYPE_CHECKING:
     from mini_agent.sandbox.hosts import Rule
 
+_FOR_TOOLS = {
+    # The cache is another file system here, and uv would warn that it cannot link to its files.
+    "UV_LINK_MODE": "copy",
+    # Otherwise each install would also ask for pypi.org, and be refused.
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    # pyenv runs this after `pip install`, and would fail the install for its read-only shims.
+    "BASH_FUNC_pyenv-rehash%%": "() { :; }",
+    # Maven distrusts what it has cached from a mirror that only the hidden settings.xml names.
+    "MAVEN_OPTS": "-Daether.enhancedLocalRepository.trackingFilename=_sandbox.repositories",
+}
+
 
 @dataclass(frozen=True)
 class Permissions:
@@ -39,9 +50,15 @@ def permissions_for(
     environment = command_environment(names)
     if "TMPDIR" not in names:
         environment["TMPDIR"] = "/tmp"
-    # The cache is another file system here, and uv would warn that it cannot link to its files.
-    environment.setdefault("UV_LINK_MODE", "copy")
-    return Permissions(environment, network, rules, programs)
+    return Permissions(with_defaults(environment, _FOR_TOOLS), network, rules, programs)
+
+
+def with_defaults(environment: dict[str, str], defaults: dict[str, str]) -> dict[str, str]:
+    """What the user has passed wins. Lists of options for Java are joined instead."""
+    joined = defaults | environment
+    for name in defaults.keys() & environment.keys() & {"MAVEN_OPTS", "GRADLE_OPTS"}:
+        joined[name] = f"{defaults[name]} {environment[name]}"
+    return joined
 
 
 def check_writable(boundary: Boundary) -> None:

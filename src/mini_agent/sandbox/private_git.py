@@ -31,6 +31,8 @@ from mini_agent.workspace.textfile import read_start
 from mini_agent.workspace.walk import remove_tree
 
 ENVIRONMENT = {"GIT_CONFIG_SYSTEM": f"{OWN_FOLDER}/gitconfig"}
+_HANDED_OVER = "handed-over"
+_SPECIAL_IN_PATTERNS = re.compile(r"[][*?\\ ]")
 _DEFAULTS = (
     Setting(b"user", b"", b"name", b"mini-agent"),
     Setting(b"user", b"", b"email", b"mini-agent@localhost"),
@@ -78,6 +80,10 @@ class Checkout:
     private: str
     copy: Copy
 
+    def names_of(self, paths: Iterable[str]) -> list[str]:
+        """Those of `paths` that lie in the checkout, from its top."""
+        return _names_below(self.top, paths)
+
 
 class PrivateGit:
     """For one run. `folder` keeps the session's copies. `undos` counts its undos and redos."""
@@ -89,6 +95,7 @@ class PrivateGit:
         self._copies: dict[int, Copy] = {}
         self.checkouts: list[Checkout] = []
         self.has_started_afresh = False
+        self.notices: list[str] = []
 
     def mount(self, plan: Plan, found: Iterable[str]) -> None:
         """Step 7 of the plan. `found` has each `.git` that is in sight."""
@@ -110,18 +117,30 @@ class PrivateGit:
             private = mounted[outer].git + folder[len(outer) :]
             self.checkouts.append(Checkout(repository.top, folder, private, mounted[outer]))
 
-    def give_settings(self, scratch: Scratch, hidden: Iterable[str]) -> None:
+    def dangling(self, found: Iterable[str]) -> list[str]:
+        """The checkouts that the run has made whose git folder is only in the private copy."""
+        made = [path for path in found if inode_of(path) in self._boundary.made_repositories]
+        repositories = [Repository(os.path.dirname(path)) for path in made]
+        return [each.top for each in repositories if not os.path.isdir(each.folder)]
+
+    def give_settings(self, scratch: Scratch, hidden: list[str]) -> None:
         """`git add -A` must not commit the placeholder of a hidden file, so those are ignored."""
-        names = sorted({re.sub(r"(\W)", r"\\\1", os.path.basename(path)) for path in hidden})
-        ignored = "\n".join([self._users_excludes, *names, ""])
+        # The workspace counts even if it is no checkout, since a command may make it one.
+        tops = {self._boundary.root, *(checkout.top for checkout in self.checkouts)}
+        names = {name for top in tops for name in _names_below(top, hidden)}
+        patterns = sorted("/" + _SPECIAL_IN_PATTERNS.sub(r"\\\g<0>", name) for name in names)
+        ignored = "\n".join([self._users_excludes, *patterns, ""])
         scratch.put(f"{OWN_FOLDER}/gitignore", ignored.encode(errors="surrogateescape"))
         scratch.put(f"{OWN_FOLDER}/gitconfig", self._settings)
         scratch.put(f"{OWN_FOLDER}/gitattributes", self._attributes)  # guard: sandbox-secrets
 
-    async def drop_unneeded(self) -> None:
+    async def close_copies(self) -> None:
+        """Call this once their commits have been kept."""
         for copy in self._copies.values():
             if copy.is_damaged or await copy.is_untouched():
                 remove_tree(copy.folder)
+            else:
+                Path(copy.folder, _HANDED_OVER).touch()
         with suppress(OSError):
             os.rmdir(self._folder)
 
@@ -131,11 +150,12 @@ class PrivateGit:
         for repository in repositories:
             folder, common = map(os.path.realpath, (repository.folder, repository.common))
             is_git_folder = common.endswith("/.git") or os.path.isdir(f"{common}/objects")
-            if not os.path.isdir(folder) or not is_git_folder or not within(folder, common):
+            if not os.path.isdir(folder) or not is_git_folder:
                 continue
             is_in_sight = within(common, repository_in_sight(boundary) or boundary.root)
             is_allowed = is_in_sight or boundary.is_exposed(common) or _points_back(repository)
-            if not is_allowed or within(repository.top, common):  # guard: foreign-repository
+            is_well_formed = within(folder, common) and not within(repository.top, common)
+            if not is_allowed or not is_well_formed:  # guard: foreign-repository
                 continue
             yield common, repository.top, repository
 
@@ -161,9 +181,16 @@ class PrivateGit:
         origin = [repository.state(), self._undos]
         with suppress(OSError, ValueError):
             old_origin, stores = json.loads(record.read_text())
-            if old_origin == origin:  # guard: stale-git
+            if old_origin != origin:  # guard: stale-git
+                self.has_started_afresh = True
+                if not os.path.exists(f"{folder}/{_HANDED_OVER}"):
+                    self.notices.append(
+                        "an earlier run was killed, and any commits or stashes that it left are "
+                        "gone. If it had stashed your work, undo the runs back to it"
+                    )
+            else:
+                Path(folder, _HANDED_OVER).unlink(missing_ok=True)
                 return Copy(folder, stores, is_new=False)
-            self.has_started_afresh = True
         remove_tree(folder)
         os.makedirs(self._folder, mode=0o700, exist_ok=True)
         copy = Copy(folder, [], is_new=True)
@@ -188,6 +215,11 @@ class PrivateGit:
     @cached_property
     def _attributes(self) -> bytes:
         return Path(__file__).with_name("gitattributes").read_bytes()
+
+
+def _names_below(top: str, paths: Iterable[str]) -> list[str]:
+    prefix = os.path.join(top, "")
+    return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
 
 
 def _points_back(repository: Repository) -> bool:

@@ -40,6 +40,8 @@ class SandboxRunner:
 
     Each command gets a fresh /tmp and fresh caches, as a check needs. Commands that go through
     `shell` share theirs. `record` hears of each host that is reached or refused.
+
+    Git is read-only, except between `start_run` and `end_run`, which keeps what was committed.
     """
 
     is_confined = True
@@ -67,6 +69,7 @@ class SandboxRunner:
         self._confinement: Confinement | None = None
         self._lasting: Scratch | None = None
         self._for_git: Scratch | None = None
+        self._is_in_run = False
         self._has_run = False
         self.record: Callable[[HostContacted], object] = lambda note: None
         self.shell = _Shell(self)
@@ -100,6 +103,7 @@ class SandboxRunner:
         """Without a place, git's copies last until `close`."""
         self._forget_run()
         self._git_place = git_place
+        self._is_in_run = True
 
     async def loose_ends(self) -> list[str]:
         """What the model has left half done in git, in words for the model."""
@@ -128,7 +132,7 @@ class SandboxRunner:
         if self._lasting:
             self._lasting.close()
         self._confinement = self._lasting = None
-        self._has_run = False
+        self._is_in_run = self._has_run = False
 
     async def _ready(self) -> "Confinement":
         await self.verify()
@@ -143,7 +147,12 @@ class SandboxRunner:
             place = self._git_place or self._passing_git_place()
             git = PrivateGit(self._boundary, place.folder, place.undos)
             self._confinement = Confinement(
-                self._boundary, self._permissions, self._redact, self.record, git
+                self._boundary,
+                self._permissions,
+                self._redact,
+                self.record,
+                git,
+                keeps_commits=self._is_in_run,
             )
         return self._confinement
 

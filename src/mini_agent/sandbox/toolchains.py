@@ -34,7 +34,7 @@ _SYSTEM = (
 )
 _IN_HOME = (
     *(".pyenv", ".virtualenvs", ".conda/envs", ".local/lib", ".local/share/virtualenvs"),
-    *(".local/share/uv/python", ".local/share/uv/tools", ".local/share/pypoetry"),
+    *(".local/share/uv/python", ".local/share/pypoetry"),
     *(".nvm", ".fnm", ".local/share/fnm", ".volta", ".cargo/bin", ".rustup", "go/bin"),
     *(".asdf", ".tool-versions", ".local/share/mise", ".rbenv", ".rvm", ".sdkman", ".jdks"),
     *(".ghcup", ".opam", ".cache/ms-playwright"),
@@ -43,6 +43,7 @@ _IN_HOME = (
 READABLE_CACHES = (
     *(".cargo/registry", ".cargo/git", "go/pkg/mod", ".m2/repository", ".m2/wrapper"),
     *(".cache/pypoetry/virtualenvs", ".cache/node/corepack", ".nuget/packages"),
+    ".local/share/uv/tools",
 )
 OTHER_CACHES = (
     *(".npm/_cacache", ".local/share/pnpm", ".cache/pnpm", ".cache/yarn", ".yarn/berry"),

@@ -16,7 +16,7 @@ from mini_agent.errors import RefusalError, ToolError, UsageError
 from mini_agent.folders import config_folder, state_folder
 from mini_agent.workspace.disk import open_regular
 from mini_agent.workspace.home import CREDENTIALS, places_of
-from mini_agent.workspace.names import is_git_name, is_public
+from mini_agent.workspace.names import is_env_name, is_git_name, is_public
 from mini_agent.workspace.own_code import OwnCode
 from mini_agent.workspace.paths import (
     StrPath,
@@ -109,13 +109,15 @@ class Boundary:
         return path[len(self.root) :].lstrip("/")
 
     def is_exposed(self, path: str) -> bool:
-        """Exposing a wide folder, such as the home folder, leaves the credentials in it hidden."""
+        """A folder outside the workspace is exposed less its credentials and `.env` files."""
         for exposed in self.exposed:
-            if within(path, exposed):
-                below = (place for place in self.hidden if within(place, exposed))
-                guarded = [place for place in below if place != exposed]
-                if self.holds(exposed) or not within_any(path, guarded):
-                    return True
+            if not within(path, exposed):
+                continue
+            guarded = [place for place in self.hidden if within(place, exposed)]
+            is_guarded = within_any(path, set(guarded) - {exposed})
+            is_env = path != exposed and is_env_name(os.path.basename(path))
+            if self.holds(exposed) or not (is_guarded or is_env):
+                return True
         return False
 
     def is_hidden(self, path: str) -> bool:

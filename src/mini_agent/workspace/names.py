@@ -9,18 +9,19 @@ _SECRET_NAMES = frozenset(
         *(".envrc", ".npmrc", ".netrc", "_netrc", ".pypirc", ".pgpass", ".htpasswd", ".my.cnf"),
         *(".git-credentials", ".dockercfg", ".s3cfg", ".vault-token", ".dev.vars", ".secrets"),
         *("credentials", "credentials.json", "credentials.toml", "kubeconfig", "auth.json"),
-        *("secrets.json", "secrets.yaml", "secrets.yml", "secrets.toml"),
+        *("secrets.json", "secrets.yaml", "secrets.yml", "secrets.toml", ".yarnrc.yml"),
     )
 )
 _SECRET_ENDS = (
     *(".env", ".pem", ".key", ".p8", ".p12", ".pfx", ".ppk", ".jks", ".keystore", ".kdbx"),
-    *(".tfvars", ".tfvars.json", ".tfstate", ".tfstate.backup"),
+    *(".tfvars", ".tfvars.json", ".tfstate"),
 )
-_SECRET_STARTS = ("id_", "service", "client_secret", ".envrc.")
+_SECRET_STARTS = ("id_", "service", "client_secret", ".env")
+_BACKUP_ENDS = ("~", ".bak", ".old", ".orig", ".save", ".backup")
 _SECRET_PATTERN = re.compile(
-    r"id_(rsa|dsa|ecdsa|ed25519)([-_][\w-]*|\.bak|\.old)?"
+    r"id_(rsa|dsa|ecdsa|ed25519)([-_][\w-]*)?"
     r"|(service[-_]?account|client_secret).*\.json"
-    r"|\.envrc\..*"
+    r"|\.env(rc\.|[-_]).*"
 )
 _SECRET_PLACES = ("/.kube/config", "/.docker/config.json")
 # Public certificates, which conda keeps outside any folder of packages.
@@ -43,6 +44,11 @@ def looks_secret(path: str) -> bool:
 
 def has_secret_name(path: str) -> bool:
     name = path.rpartition("/")[2].lower()
+    if name.endswith(_BACKUP_ENDS):
+        name = name[:-1] if name.endswith("~") else name.rpartition(".")[0]
+    # A bare repository's settings. The boundary has a rule of its own for a `.git`.
+    if name == "config" and path.endswith(".git/config"):
+        return not path.endswith("/.git/config")
     if name in _SECRET_NAMES or name.endswith(_SECRET_ENDS) or path.endswith(_SECRET_PLACES):
         return True
     return name.startswith(_SECRET_STARTS) and bool(_SECRET_PATTERN.fullmatch(name))
@@ -59,6 +65,6 @@ def is_public(path: str) -> bool:
 
 
 def _is_template(name: str) -> bool:
-    parts = name.lower().split(".")
+    parts = re.sub(r"^\.env[-_]", ".env.", name.lower()).split(".")
     is_about_env = "env" in parts or "envrc" in parts
     return is_about_env and not ENV_TEMPLATES.isdisjoint(parts)

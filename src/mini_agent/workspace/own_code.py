@@ -31,6 +31,14 @@ IMPORTED_NAMES = frozenset(
         *("httpx2", "idna", "jiter", "sniffio", "truststore", "typing_extensions"),
         *("pydantic", "pydantic_core", "annotated_types", "typing_inspection"),
         *("dulwich", "pathspec", "platformdirs", "rapidfuzz", "re2", "urllib3"),
+        *(
+            "genai_prices",
+            "jsonschema",
+            "jsonschema_specifications",
+            "referencing",
+            "rpds",
+            "attrs",
+        ),
         *("rich", "markdown_it", "mdurl", "pygments", "prompt_toolkit", "wcwidth"),
         # These are optional, and are used if they are found.
         *("brotli", "brotlicffi", "zstandard", "backports", "h2", "socksio", "click", "trio"),
@@ -59,6 +67,10 @@ class OwnCode:
     def holds(self, path: str) -> bool:
         if within_any(path, self.existing):
             return True
+        # A package's metadata can name a plug-in for pydantic, which would then import it.
+        is_metadata = path.lower().endswith("-info/entry_points.txt")
+        if is_metadata and os.path.dirname(os.path.dirname(path)) in self.import_folders:
+            return True
         entrances = self.entrances
         return any(
             fold(os.path.basename(step)) in entrances.get(os.path.dirname(step), ())
@@ -74,6 +86,10 @@ class OwnCode:
                 path = folder if name.startswith("__init__.") else os.path.join(folder, name)
                 paths.append(os.path.realpath(path))
         return paths
+
+    @cached_property
+    def import_folders(self) -> list[str]:
+        return list(filter(self._is_open, map(os.path.realpath, self._import_path)))
 
     @cached_property
     def links(self) -> dict[str, str]:

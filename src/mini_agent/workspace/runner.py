@@ -39,7 +39,9 @@ _INHERITED = (
 )
 _UNATTENDED = {
     **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
-    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR"), "false"),
+    **dict.fromkeys(("EDITOR", "VISUAL"), "false"),
+    # Git takes the message that it proposes, as `rebase --continue` needs. An empty one fails.
+    "GIT_EDITOR": "true",
     "TERM": "dumb",
     "NO_COLOR": "1",
     "GIT_TERMINAL_PROMPT": "0",

@@ -14,10 +14,19 @@ from contextlib import suppress
 from pathlib import Path
 
 SUFFIX = ".disarmed"
+_PLUGIN = b"[pydantic]"
+_MAX_BYTES = 1024 * 1024
 
 
-def sweep(entrances: Mapping[str, Collection[str]], links: Mapping[str, str]) -> list[str]:
-    """`entrances` has the names that must stay absent from each folder. Returns what was wrong."""
+def sweep(
+    entrances: Mapping[str, Collection[str]],
+    links: Mapping[str, str],
+    plugins: Mapping[str, Collection[str]],
+) -> list[str]:
+    """Returns the paths that were wrong.
+
+    By folder, `entrances` has the names that must stay absent, and `plugins` those that were there.
+    """
     wrong = []
     for link, text in links.items():
         is_intact = os.path.islink(link) and os.readlink(link) == text
@@ -29,7 +38,23 @@ def sweep(entrances: Mapping[str, Collection[str]], links: Mapping[str, str]) ->
         for path in _planted(folder, names):
             _set_aside(path)
             wrong.append(path)
+    for folder, known in plugins.items():
+        for path in set(plugins_in(folder)).difference(known):
+            wrong.append(_first_link(path) or path)
+            _set_aside(wrong[-1])
     return wrong
+
+
+def plugins_in(folder: str) -> list[str]:
+    """The packages' metadata that asks pydantic, which the agent uses, to load a plug-in."""
+    found = []
+    for path in Path(folder).glob("*-[iI][nN][fF][oO]/entry_points.txt"):
+        with suppress(OSError):
+            if path.is_file() and (
+                path.stat().st_size > _MAX_BYTES or _PLUGIN in path.read_bytes()
+            ):
+                found.append(str(path))
+    return found
 
 
 def _planted(folder: str, names: Collection[str]) -> list[str]:
