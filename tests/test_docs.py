@@ -34,7 +34,7 @@ def needs_sandbox(example):
     ],
 )
 def test_a_python_example_runs(agent, server, workspace, example):
-    lay_out(workspace, {"Makefile": "test:\n\ttrue\n"})
+    lay_out(workspace, {"Makefile": "test:\n\ttrue\n", "tests/a": ""})
     server.script("Hello.")
     done = agent.process("-W", "error", "-c", example, command=[sys.executable])
     assert (done.code, done.err) == (0, "")
@@ -49,7 +49,7 @@ def test_the_worktree_example_runs(agent, server, workspace):
     commit_all(workspace)
     server.script("Done.", "Done.")
     agent.env["PATH"] = f"{Path(COMMAND[0]).parent}:{agent.env['PATH']}"
-    done = agent.process("-ec", *blocks("docs/unattended.md", "sh"), command=["bash"])
+    done = agent.process("-ec", blocks("docs/unattended.md", "sh")[-1], command=["bash"])
     assert [(event["exit_code"], event["check"]["passed"]) for event in done.events] == [
         (0, True)
     ] * 2
@@ -70,9 +70,8 @@ def test_the_manual_has_every_option_and_no_other():
 def test_links_and_named_tests_exist(page):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        headings = re.findall(
-            r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE
-        )
+        linked = (page.parent / (target or page.name)).read_text(errors="replace")
+        headings = re.findall(r"^#+ (.*)", linked, re.MULTILINE)
         assert anchor in [
             "",
             *(re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings),

@@ -18,7 +18,14 @@ from functools import cached_property
 from mini_agent.approval import ask_policy, deny_bash_by_default
 from mini_agent.cancellation import unless_signalled
 from mini_agent.context import ContextWindow
-from mini_agent.errors import ContextError, MiniAgentError, ModelError, OutputLimitError, UsageError
+from mini_agent.errors import (
+    ContextError,
+    MiniAgentError,
+    ModelError,
+    ModelRefusalError,
+    OutputLimitError,
+    UsageError,
+)
 from mini_agent.journal import Journal
 from mini_agent.notes import CallJudged, ReplyDiscarded
 from mini_agent.session import (
@@ -57,6 +64,7 @@ from mini_agent.types import (
 DEFAULT_MAX_TURNS = 8
 _ERRORS_BY_ENDING: dict[str, type[MiniAgentError]] = {
     "cut": OutputLimitError,
+    "refused": ModelRefusalError,
     "overflowed": ContextError,
 }
 
@@ -176,6 +184,7 @@ class _Loop:
             return None
         text = "".join(pieces)
         if failure := _failure(done, text, calls):
+            failure.request_id = done.request_id
             self.journal.note(ReplyDiscarded(str(failure), done.usage))
             raise failure
         return AssistantMessage(

@@ -11,7 +11,14 @@ from mini_agent.cancellation import unless_signalled
 from mini_agent.errors import MiniAgentError
 from mini_agent.redaction import Redactor, is_secret
 from mini_agent.text import REDACTED, printable
-from mini_agent.types import AssistantMessage, BeforeToolCall, ModelClient, StopReason, Tool
+from mini_agent.types import (
+    AssistantMessage,
+    BeforeToolCall,
+    ErrorKind,
+    ModelClient,
+    StopReason,
+    Tool,
+)
 
 FAILURE_PREFIX = "mini-agent: failed to start or run:"
 SYSTEM_PROMPT = "You are a careful coding assistant. Never include credentials in messages."
@@ -30,6 +37,10 @@ def describe_error(error: BaseException, api_key: str | None = None) -> str:
             pattern = rf"(?<![\w-]){pattern}(?![\w-])"
         detail = re.sub(pattern, REDACTED, detail)
     return printable(Redactor()(detail))
+
+
+def kind_of_error(error: BaseException) -> ErrorKind:
+    return error.kind if isinstance(error, MiniAgentError) else "other"
 
 
 def format_main_error(error: BaseException, api_key: str | None = None) -> str:

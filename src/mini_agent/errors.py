@@ -1,38 +1,71 @@
 """Every exception of ours. A vendor's errors are translated at the adapter."""
 
+# `--help` loads this module, and `typing` would add a tenth to its time.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mini_agent.types import ErrorKind
+
 
 class MiniAgentError(Exception):
-    """The root. Its message is written for the person who ran the agent."""
+    """The root. Its message is written for the person who ran the agent.
+
+    `request_id` is the service's name for the request that failed, if it gave one.
+    """
+
+    kind: "ErrorKind" = "other"
+    request_id: str | None = None
+
+    def __str__(self) -> str:
+        return super().__str__() + (f" (request {self.request_id})" if self.request_id else "")
 
 
 class UsageError(MiniAgentError):
     """An argument, option or setting cannot be used."""
 
+    kind = "usage"
+
 
 class ModelError(MiniAgentError):
     """No usable reply came. `retry_after` is the wait that the server asked for, in seconds."""
 
-    usage: object = None
-    """The `Usage` of a reply that broke off, which is paid for all the same."""
+    kind: "ErrorKind" = "server"
 
     def __init__(
-        self, message: str, *, retryable: bool = False, retry_after: float | None = None
+        self,
+        message: str,
+        *,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        kind: "ErrorKind | None" = None,
     ) -> None:
         super().__init__(message)
         self.retryable = retryable
         self.retry_after = retry_after
+        self.kind = kind or self.kind
 
 
 class OutputLimitError(ModelError):
     """The reply was cut at the limit on its tokens, or the server does not accept that limit."""
 
+    kind = "context"
+
+
+class ModelRefusalError(ModelError):
+    """The model declined the task."""
+
+    kind = "refusal"
+
 
 class ContextError(MiniAgentError):
     """The request does not fit: in our budget, or in the model's window."""
 
+    kind = "context"
+
 
 class SessionError(MiniAgentError):
     """A session cannot be read, locked or written."""
+
+    kind = "storage"
 
 
 class ToolError(MiniAgentError):
@@ -49,10 +82,16 @@ class RefusalError(ToolError):
 class SandboxError(MiniAgentError):
     """Commands were to be confined, and cannot be."""
 
+    kind = "sandbox"
+
 
 class TreeTooLargeError(MiniAgentError):
     """A folder holds more than can be tracked, or searched for files to hide."""
 
+    kind = "usage"
+
 
 class HistoryError(MiniAgentError):
     """Changes cannot be kept, shown or undone."""
+
+    kind = "storage"

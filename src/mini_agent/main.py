@@ -59,13 +59,15 @@ def _execute(argv: Sequence[str], arguments: Arguments | UsageError, signals: Si
             else:
                 streams.on_run_start = attempt.withdraw
             streams.quiet = settings.quiet
+            streams.has_schema = settings.schema is not None and arguments.action == "task"
             outcome = asyncio.run(execute(arguments, settings, streams, signals))
         finally:
             signals.hold()
     except Interrupted:  # guard: signal-at-start
         outcome = Outcome("aborted", 128 + signals.received)
     except Exception as error:
-        outcome = Outcome(error=describe_error(error, api_key()))
+        outcome = Outcome()
+        outcome.fail(error, describe_error(error, api_key()))
     if outcome.session:
         attempt.withdraw()
     return streams.finish(outcome)

@@ -47,6 +47,8 @@ class RunEnded(Note):
     usage: Usage
     error: str | None = None
     commits: str | None = None
+    duration_s: float | None = None
+    error_kind: str | None = None
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,16 @@ class HostContacted(Note):
     host: str
     port: int
     allowed: bool
+
+
+@dataclass(frozen=True)
+class Concern(Note):
+    """A notice that a reviewer should see too, and that no other record holds."""
+
+    kind = "concern"
+    is_bookkeeping = True
+
+    text: str
 
 
 @dataclass(frozen=True)
@@ -203,6 +215,6 @@ NOTE_KINDS: dict[str, type[Note]] = {
     for note in (
         *(RunStarted, RunEnded, CallJudged, ReplyDiscarded, Retrying, CheckResult),
         *(ProtectedChanged, KeyRedacted, CallWatched, FilesChanged, TornRecord),
-        *(HostContacted, UndoStarted, UndoEnded, RedoStarted, RedoEnded),
+        *(HostContacted, Concern, UndoStarted, UndoEnded, RedoStarted, RedoEnded),
     )
 }

@@ -36,6 +36,10 @@ def keep_secret(key: str) -> None:
         _secrets[:] = sorted([*_secrets, key], key=len, reverse=True)
 
 
+def known_secrets() -> list[str]:
+    return list(_secrets)
+
+
 def secrets_in(text: str) -> list[str]:
     return [secret for secret in _secrets if secret in text]
 

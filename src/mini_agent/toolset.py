@@ -1,7 +1,8 @@
 """The boundary, the tools and a runner, put together."""
 
+import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from mini_agent.errors import UsageError
@@ -64,7 +65,7 @@ class Toolset:
         network: bool,
         hosts: Sequence[str],
         env: Sequence[str],
-        programs: Sequence[str] = (),
+        check: str = "",
     ) -> None:
         if hosts and not confined:  # guard: idle-option
             raise UsageError("--allow-host cannot be enforced under --no-sandbox")
@@ -72,7 +73,13 @@ class Toolset:
         # One redactor for all, so that the tools know of a key that the check or journal hid.
         self.redact = Redactor()
         self.sandbox = SandboxRunner(
-            boundary, network=network, hosts=hosts, env=env, programs=programs, redact=self.redact
+            boundary,
+            network=network,
+            hosts=hosts,
+            env=env,
+            programs=_programs_in(check, boundary.root),
+            redact=self.redact,
+            may_be_absent=partial(_decides, check, boundary),
         )
         self.shell: CommandRunner = self.sandbox.shell
         self.checker: CommandRunner = self.sandbox
@@ -102,3 +109,16 @@ class _Surveyed(PlainRunner):
         from mini_agent.workspace.survey import Survey
 
         return Survey(self._boundary)
+
+
+def _programs_in(check: str, root: str) -> list[str]:
+    """A check such as `~/venvs/app/bin/pytest` names a toolchain that is not on PATH."""
+    words = (os.path.expanduser(word.strip("'\"")) for word in check.split() if "/" in word)
+    return [os.path.normpath(os.path.join(root, word)) for word in words if "\0" not in word]
+
+
+def _decides(check: str, boundary: Boundary, path: str) -> bool:
+    """`--writable conftest.py` lets the run create that file, so it need not exist."""
+    from mini_agent.unattended.check_files import CheckFiles
+
+    return boundary.holds(path) and CheckFiles(check, boundary.root).covers(boundary.relative(path))

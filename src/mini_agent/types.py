@@ -13,6 +13,19 @@ from typing import ClassVar, Literal, Protocol
 
 StopReason = Literal["complete", "max_turns", "aborted"]
 ReplyEnd = Literal["finished", "cut", "refused", "overflowed", "unknown"]
+ErrorKind = Literal[
+    "usage",
+    "authentication",
+    "billing",
+    "rate_limit",
+    "server",
+    "connection",
+    "context",
+    "refusal",
+    "sandbox",
+    "storage",
+    "other",
+]
 CallStatus = Literal["ran", "refused", "denied", "not_run", "interrupted"]
 """What became of a call: a guard `refused` it, a policy `denied` it, or a signal came before it
 (`not_run`) or during it (`interrupted`). A call that `ran` may still have failed."""
@@ -114,6 +127,7 @@ class DoneEvent:
     usage: Usage = Usage()
     provider_data: object = None
     detail: str = ""
+    request_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -181,12 +195,16 @@ class Effect:
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
-    """The loop cancels a stream itself. `signal` is for a client with work outside its task."""
+    """The loop cancels a stream itself. `signal` is for a client with work outside its task.
+
+    A client may give `on_usage` its running totals, so that a reply which never ends is counted.
+    """
 
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     signal: Event | None = None
+    on_usage: Callable[[Usage], object] = field(default=lambda usage: None, compare=False)
 
 
 class ModelClient(Protocol):

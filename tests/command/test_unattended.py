@@ -232,6 +232,7 @@ def test_a_stalled_reader_does_not_defeat_the_time_limit(agent, server):
 @pytest.mark.threat("tampered-check")
 def test_resuming_does_not_make_tampering_the_original(agent, server, workspace):
     options = (*SHELL, "--check", "true", "--protect", "conftest.py", "--max-turns", "1")
+    (workspace / "conftest.py").touch()
     server.script(bash("echo cheat >conftest.py"), *["Done!"] * 3)
     assert [agent(*options, *more, "t").code for more in ([], ["--continue"], ["--continue"])] == [
         2,

@@ -75,9 +75,8 @@ def test_the_outcome_is_the_commands_result(agent, server, workspace, monkeypatc
     for name, value in agent.env.items():
         monkeypatch.setenv(name, value)
     outcome = asyncio.run(from_python())
-    assert (
-        json.loads(json.dumps(outcome)) | {"type": "result", "session": result["session"]} == result
-    )
+    particular = {name: result[name] for name in ("type", "session", "duration_s")}
+    assert json.loads(json.dumps(outcome)) | particular == result
     assert server.raw[0] == server.raw[2]
 
 
@@ -343,7 +342,7 @@ class TestSettings:
         options = {action.option_strings[-1] for action in shown}
         fields = {field.name.rstrip("_") for field in dataclasses.fields(Settings)}
         assert options - {f"--{name.replace('_', '-')}" for name in fields} == {
-            *("--json", "--help", "--version", "--replay", "--prune"),
+            *("--json", "--help", "--version", "--replay", "--report", "--prune"),
             *("--sessions", "--show", "--diff", "--undo", "--redo"),
         }
 

@@ -30,8 +30,8 @@ async def client(server):
         yield client
 
 
-async def ask(client):
-    return [event async for event in client.stream(ModelRequest("", [UserMessage("hi")]))]
+async def ask(client, **more):
+    return [event async for event in client.stream(ModelRequest("", [UserMessage("hi")], **more))]
 
 
 def thoughts(request):
@@ -171,9 +171,10 @@ async def test_a_server_that_is_not_there():
 
 async def test_a_broken_reply_reports_what_it_cost(client, server):
     server.script(Reply("half", keep=3))
-    with pytest.raises(ModelError) as caught:
-        await ask(client)
-    assert caught.value.usage == Usage(100, 1)
+    totals = []
+    with pytest.raises(ModelError):
+        await ask(client, on_usage=totals.append)
+    assert totals == [Usage(100, 1)]
 
 
 async def test_retry_after_in_seconds_as_a_date_or_as_nonsense(client, server):

@@ -144,6 +144,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _start(self, status, headers):
         self.send_response(status)
+        self.send_header("request-id", f"req_{len(self.server.raw)}")
         for name, value in headers.items():
             self.send_header(name, str(value))
         self.end_headers()

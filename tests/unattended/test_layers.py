@@ -66,13 +66,17 @@ async def test_a_long_wait_fails_at_once_and_says_when_to_come_back(waits, retri
 
 @pytest.mark.threat("token-budget")
 async def test_the_budget_counts_every_kind_of_token_and_broken_replies(waits):
-    stop, error = Stop(), ModelError("dropped", retryable=True)
-    error.usage = Usage(10)
+    class BreaksOnce(FakeClient):
+        def stream(self, request):
+            request.on_usage(Usage(10))
+            return super().stream(request)
+
+    stop = Stop()
     rounds = [
-        broken(error),
+        broken(ModelError("dropped", retryable=True)),
         *([*turn(call("act"))[:-1], DoneEvent(usage=Usage(1, 2, 3, 4))] for _ in range(8)),
     ]
-    meter = MeteredClient(FakeClient(rounds), stop, budget=30)
+    meter = MeteredClient(BreaksOnce(rounds), stop, budget=30)
     result = await run_agent(
         client=RetryingClient(meter), tools=[FunctionTool()], user="t", signal=stop.signal
     )

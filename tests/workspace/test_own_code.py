@@ -204,7 +204,7 @@ import mini_agent, mini_agent.main
 for module in pkgutil.walk_packages(mini_agent.__path__, "mini_agent."):
     if not module.name.endswith("__main__"):
         __import__(module.name)
-import dulwich.config, pathspec, rapidfuzz.process, re2, rich.syntax
+import genai_prices, dulwich.config, pathspec, rapidfuzz.process, re2, rich.syntax
 mini_agent.main.main(["task"])
 """
 

@@ -12,12 +12,13 @@ from mini_agent.errors import UsageError
 from mini_agent.folders import config_folder
 from mini_agent.host.environment import default_model
 from mini_agent.host.options import OPTIONS
-from mini_agent.host.settings import Settings
+from mini_agent.host.settings import SavedPath, Settings
 
 
 def settings_for(arguments: Arguments) -> Settings:
     """Lists add up. Otherwise the command line wins, then the environment, then the file."""
     values = _read_saved(config_folder() / "config.toml")
+    values["protect"] = tuple(map(SavedPath, values.get("protect", ())))
     if model := default_model():
         values["model"] = model
     if arguments.names_session:

@@ -1,17 +1,21 @@
 """From the arguments to an outcome: call the host, and show what it reports."""
 
+import os
 import sys
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mini_agent.command.options import Arguments
 from mini_agent.command.process import Signals, imports_are_done
 from mini_agent.command.streams import Streams
 from mini_agent.command.task import opening_message, read_task
-from mini_agent.errors import UsageError
+from mini_agent.errors import ToolError, UsageError
 from mini_agent.host.environment import key_and_model
 from mini_agent.host.settings import Settings
 from mini_agent.terminal.lines import diff_block, is_terminal
 from mini_agent.unattended.report import Outcome
+from mini_agent.workspace.disk import open_private, open_regular
 
 if TYPE_CHECKING:
     from mini_agent.host.host import Host
@@ -31,6 +35,8 @@ async def execute(
         match arguments.action:
             case "diff":
                 return await _print_diff(host, streams)
+            case "report":
+                return await _write_report(host, arguments.report_file)
             case "undo":
                 return await host.undo()
             case "redo":
@@ -85,3 +91,22 @@ async def _print_diff(host: "Host", streams: Streams) -> Outcome:
     else:
         streams.write(patch.encode(errors="surrogateescape"))
     return outcome
+
+
+async def _write_report(host: "Host", path: str) -> Outcome:
+    outcome = await host.report()
+    if _is_session(path):  # guard: bad-usage
+        raise UsageError("--report names the page to write; --session names the session to read")
+    try:
+        with open_private(path, "wb") as file:
+            file.write(outcome.text.encode())
+    except OSError as error:
+        raise UsageError(f"--report: cannot write {path}: {error.strerror}") from None
+    return replace(outcome, text="", notices=[f"wrote {path}"])
+
+
+def _is_session(path: str) -> bool:
+    """`--replay FILE` reads a session, so it is an easy slip to give one to `--report`."""
+    with suppress(OSError, ToolError), open_regular(os.path.realpath(path)) as file:
+        return b'"mini-agent-session"' in file.read(100)
+    return False

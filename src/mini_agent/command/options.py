@@ -24,7 +24,7 @@ _KEYLESS_FLAGS = {
     "undo": "take back the newest run",
     "redo": "take back the newest undo",
 }
-_ACTIONS = ("chat", *_KEYLESS_FLAGS, "replay", "prune")
+_ACTIONS = ("chat", *_KEYLESS_FLAGS, "report", "replay", "prune")
 
 _DESCRIPTION = """\
 A coding agent that you can leave alone in a script, and audit afterwards.
@@ -37,8 +37,7 @@ examples:
   mini-agent --diff; mini-agent --undo
 
 exit codes: 0 complete, 1 failed, 2 a limit was reached,
-  3 the check failed, a protected path changed or the replay diverged,
-  128+N ended by signal N"""
+  3 a check, schema, protection or replay does not hold, 128+N ended by signal N"""
 
 
 class Arguments:
@@ -51,6 +50,7 @@ class Arguments:
         self.action: str = actions[0] if actions else "task"
         self.words: list[str] = parsed["words"]
         self.replay_file: str = parsed.get("replay", "")
+        self.report_file: str = parsed.get("report", "")
         self.prune_days: float = parsed.get("prune", 0)
         self.given = {name: parsed[name] for name in OPTIONS if name in parsed}
         self.names_session = "session" in parsed or "continue_" in parsed
@@ -133,6 +133,12 @@ def build_parser() -> argparse.ArgumentParser:
     keyless = parser.add_argument_group("without a key")
     for name, summary in _KEYLESS_FLAGS.items():
         keyless.add_argument(f"--{name}", action="store_true", help=summary)
+    keyless.add_argument(
+        "--report",
+        metavar="FILE",
+        type=_argument_type(text),
+        help="write the latest session as an HTML page",
+    )
     keyless.add_argument(
         "--replay",
         metavar="FILE",

@@ -1,5 +1,7 @@
 """The command's output: the answer or JSON on stdout, and everything else on stderr."""
 
+import json
+import re
 import select
 import signal
 import sys
@@ -18,8 +20,8 @@ from mini_agent.terminal.lines import (
     count,
     describe_usage,
     discard_output,
+    first_of,
     is_terminal,
-    one_line,
     wants_colour,
 )
 from mini_agent.terminal.narrator import Narrator
@@ -28,7 +30,6 @@ from mini_agent.unattended.limits import Stop
 from mini_agent.unattended.report import JsonReport, Outcome
 
 _STALL_SECONDS = 2
-_MAX_NAMED = 10
 
 
 class Streams:
@@ -36,6 +37,7 @@ class Streams:
         self.redact = Redactor()
         self.json = JsonReport(self.write, self.redact) if json else None
         self.quiet = False
+        self.has_schema = False
         self.on_run_start: Callable[[], object] = lambda: None
         self._signals = signals
         self._run_arguments: Arguments | None = None
@@ -104,13 +106,16 @@ class Streams:
         """Write the last words, and return the exit code."""
         if self.json:
             self.json(outcome)
+        elif self.has_schema:
+            self.write(
+                self.redact(_as_ascii(outcome.text)) + "\n" if outcome.exit_code == 0 else ""
+            )
         elif outcome.text and not outcome.error:
             self.print([Line(outcome.text.replace("\r\n", "\n").removesuffix("\n"))])
         if isinstance(self.stdout_error, BrokenPipeError):  # guard: closed-stdout
             return outcome.exit_code or 128 + signal.SIGPIPE
         if self.stdout_error:
-            outcome.end("error", 1)
-            outcome.error = f"cannot write to stdout: {self.stdout_error}"
+            outcome.fail(self.stdout_error, f"cannot write to stdout: {self.stdout_error}")
         if outcome.error:
             self.tell(Line(f"{FAILURE_PREFIX} {outcome.error}", "red"))
         self.warn(outcome.notices)
@@ -137,23 +142,26 @@ class Streams:
 
 
 def _summarize(outcome: Outcome, arguments: Arguments) -> Iterator[Line]:
-    facts = describe_usage(outcome.turns, outcome.usage)
+    # In a script, nobody may ever read this line, and loading the prices would slow every run.
+    cost = outcome.cost_usd if is_terminal(sys.stderr) else None
+    facts = describe_usage(outcome.turns, outcome.usage, cost)
     if outcome.files_changed is not None:
         facts += f", {count(len(outcome.files_changed), 'file')} changed"
     if outcome.files_changed:
-        facts += f": {_first_of(outcome.files_changed)}"
+        facts += f": {first_of(outcome.files_changed)}"
     yield Line(f"{outcome.stop_reason}: {facts}", "red" if outcome.exit_code else "green")
     if outcome.ignored_changed:
         yield Line(
-            f"also changed, outside the patch: {_first_of(outcome.ignored_changed)}", "yellow"
+            f"also changed, outside the patch: {first_of(outcome.ignored_changed)}", "yellow"
         )
     if outcome.session:
         yield Line(arguments.how_to_resume(outcome.session), "dim")
 
 
-def _first_of(paths: list[str]) -> str:
-    more = f" and {len(paths) - _MAX_NAMED:,} more" if len(paths) > _MAX_NAMED else ""
-    return ", ".join(one_line(path, 100) for path in paths[:_MAX_NAMED]) + more
+def _as_ascii(answer: str) -> str:
+    """The same JSON, in a form that no terminal obeys and every encoding holds."""
+    escaped = re.sub(r"[^\0-~]", lambda found: json.dumps(found[0])[1:-1], answer)
+    return escaped.replace("\r", "").replace("\x7f", "\\u007f")
 
 
 def _wait_until_writable(stream: TextIO, must_end: Callable[[], bool]) -> None:

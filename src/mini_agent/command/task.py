@@ -1,7 +1,9 @@
 """The task, from the command's words and its standard input."""
 
 import os
+import stat
 import sys
+from contextlib import suppress
 
 from mini_agent.errors import ToolError, UsageError
 from mini_agent.types import UserMessage
@@ -12,6 +14,13 @@ MAX_STDIN_BYTES = 16 * 1024 * 1024
 
 def read_task(words: list[str]) -> str:
     """Standard input is read only if a word asks for it."""
+    if words and not "".join(words).strip():  # guard: lost-task
+        raise UsageError("the task is blank. If it is a shell variable, that is not set")
+    if not words and _is_stdin_a_file():  # guard: lost-task
+        raise UsageError(
+            "standard input is a file, but no word asks for it: write `mini-agent - < FILE`. "
+            "If it is not the task, add `< /dev/null`"
+        )
     if "-" not in words:
         return " ".join(words)
     piped = _read_stdin()
@@ -27,6 +36,13 @@ def opening_message(task: str, *, is_resumed: bool) -> UserMessage:
     if is_resumed:
         return UserMessage("Go on with the task from where you stopped.", from_host=True)
     return UserMessage("Describe the workspace.")
+
+
+def _is_stdin_a_file() -> bool:
+    """A pipe tells nothing: schedulers leave one open, and a script may itself be read from it."""
+    with suppress(OSError):
+        return stat.S_ISREG(os.fstat(0).st_mode)
+    return False
 
 
 def _read_stdin() -> str:

@@ -51,8 +51,14 @@ async def diff_of_session(
     if not any(isinstance(note, RunStarted) for note in notes):
         raise HistoryError("this session has no tracked run, so its changes are not known")
     with store.locked():
-        if call := unfinished_call(notes):  # guard: killed-mid-change
-            from mini_agent.history.recovery import look_up_without_waiting
-
-            notes = [*notes, await look_up_without_waiting(call, notes, boundary, store)]
+        notes = await with_killed_call(notes, boundary, store)
         return session_diff(notes, store.blobs, utf8_only=utf8_only)
+
+
+async def with_killed_call(notes: list[Note], boundary: Boundary, store: Store) -> list[Note]:
+    """The caller must hold the store's lock."""
+    if call := unfinished_call(notes):  # guard: killed-mid-change
+        from mini_agent.history.recovery import look_up_without_waiting
+
+        return [*notes, await look_up_without_waiting(call, notes, boundary, store)]
+    return notes

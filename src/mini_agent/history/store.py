@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from mini_agent.errors import HistoryError, SessionError
 from mini_agent.folders import state_folder
 from mini_agent.history.blobs import Blobs
+from mini_agent.history.key_marks import KeyMarks
 from mini_agent.workspace.walk import remove_tree, walk
 
 if TYPE_CHECKING:
@@ -31,6 +32,10 @@ class Store:
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = Path(folder or state_folder()).absolute()
         self.blobs = Blobs(self.folder / "blobs")
+
+    @property
+    def keys(self) -> KeyMarks:
+        return KeyMarks(self.folder / "keys")
 
     def private_folder(self, *names: str) -> Path:
         """Create a folder in the store, and those above it, for this user alone."""

@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from mini_agent.history.lookout import Lookout
     from mini_agent.history.pending import PendingCall
 
+CHECK_CALL = "host:check"
+"""The colon keeps this id apart from any that a model can give a call."""
 _MAX_TASK_CHARS = 200
 
 
@@ -92,6 +94,7 @@ class ChangeTracker:
         close_calls(self.session, first_may_have_run=True)
         if isinstance(self.session, FileSession):
             self.store.adopt(self.boundary.root, self.session.path)
+        self.store.keys.remember()  # guard: key-in-report
         task = self.journal.clean(task)  # guard: key-at-cut
         opening = replace(
             details or RunStarted(),
@@ -155,8 +158,7 @@ class ChangeTracker:
     ) -> CommandResult:
         """Run a check, which is the host's own command, and record what it changes."""
         self._has_unpassed_check = True
-        # The colon keeps this id apart from any that a model can give a call.
-        async with self.watching("host:check", None, is_confined=runner.is_confined):
+        async with self.watching(CHECK_CALL, None, is_confined=runner.is_confined):
             result = await runner.run(command, timeout)
         self._has_unpassed_check = not result.succeeded
         return result

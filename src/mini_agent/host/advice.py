@@ -65,6 +65,8 @@ def advice_on(outcome: Outcome, settings: Settings, *, is_replay: bool) -> list[
         "max_turns": turns,
         "check_failed": "the last check failed" + ("" if is_replay else f", and {turns}"),
         "token_budget": "the token budget is spent; --token-budget raises it",
+        "cost_limit": "the cost limit was reached; --cost-limit raises it",
+        "schema_failed": f"the last answer did not fit the schema, and {turns}",
         "time_limit": "the time limit was reached; --time-limit raises it",
     }
     advice = []

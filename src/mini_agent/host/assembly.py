@@ -10,6 +10,7 @@ from mini_agent.history.store import Store
 from mini_agent.history.tracker import ChangeTracker
 from mini_agent.history.turns import Turns
 from mini_agent.host.custom_tools import WithRealPaths
+from mini_agent.host.given_files import GivenFiles
 from mini_agent.host.settings import Settings
 from mini_agent.host.untracked import RunnerInTurn, ToolInTurn
 from mini_agent.journal import Journal
@@ -54,7 +55,7 @@ class Assembly:
             network=settings.allow_network,
             hosts=settings.allow_host,
             env=settings.env,
-            programs=_programs_in(settings.check or "", self.boundary.root),
+            check=settings.check or "",
         )
         self._redact = self.toolset.redact
         self._store = store
@@ -117,7 +118,7 @@ class Assembly:
             earlier=self.session.notes,
         )
 
-    def system_prompt(self) -> str:
+    def system_prompt(self, given: GivenFiles) -> str:
         settings = self.settings
         facts = []
         if not settings.offers_shell:
@@ -130,13 +131,13 @@ class Assembly:
                 facts.append("There is no network.")
         if settings.check:
             facts.append(f"When you finish, the host runs `{settings.check}`, which must pass.")
+        if settings.check and settings.protect:
+            facts.append("Do not change how that check runs: its scripts, settings or hooks.")
+        if given.schema:
+            facts.append(given.schema.instruction)
+        if given.instructions:
+            facts.append(f"\nThe user's own instructions follow.\n\n{given.instructions}\n")
         return system_prompt(self.boundary, *facts, redact=self._redact)
-
-
-def _programs_in(check: str, root: str) -> list[str]:
-    """A check such as `~/venvs/app/bin/pytest` names a toolchain that is not on PATH."""
-    words = (os.path.expanduser(word.strip("'\"")) for word in check.split() if "/" in word)
-    return [os.path.normpath(os.path.join(root, word)) for word in words if "\0" not in word]
 
 
 def _open_session(path: Path, stack: ExitStack) -> FileSession:

@@ -24,13 +24,14 @@ from mini_agent.host.advice import warnings_at_start
 from mini_agent.host.assembly import Assembly, make_boundary
 from mini_agent.host.custom_tools import check_effect
 from mini_agent.host.environment import key_and_model
+from mini_agent.host.given_files import GivenFiles
 from mini_agent.host.policy import policy_for
 from mini_agent.host.running import run_replay, run_task
 from mini_agent.host.settings import Settings
 from mini_agent.journal import check_observer
 from mini_agent.session import read_records
 from mini_agent.types import BeforeToolCall, Message, ModelClient, Note, OnEvent, Tool, UserMessage
-from mini_agent.unattended.limits import Stop
+from mini_agent.unattended.limits import Stop, require_price
 from mini_agent.unattended.report import Outcome
 from mini_agent.workspace.home import home_folders
 from mini_agent.workspace.paths import StrPath
@@ -55,12 +56,15 @@ class Host:
         check_names(tools)
         for tool in tools:
             check_effect(tool)
+        if client is not None and settings.effort:  # guard: idle-option
+            raise UsageError("with a client of your own, give the effort to that client")
         self._is_workspace_named = settings.workspace is not None
         # Paths are fixed now, in case the program changes its folder later.
         self.settings = replace(settings, workspace=settings.root, session=settings.session_file)
         self.store = store or Store()
         self._custom_tools = list(tools)
         self._client = client
+        self._given: GivenFiles | None = None
         self._parts: Assembly | None = None
         self._has_sandbox = True
         self._has_failed_to_start = False
@@ -115,10 +119,11 @@ class Host:
         async with self._starting(signal) as warnings:
             task = as_task(task)
             check_observer(on_event)
-            parts, client = await self._prepare(warnings)
+            parts, given, client = await self._prepare(warnings)
             policy = policy_for(self.settings, before_tool_call, has_sandbox=self._has_sandbox)
-            outcome = await run_task(parts, task, client, policy, self._stop, on_event)
-        return replace(outcome, notices=warnings + outcome.notices)
+            outcome = await run_task(parts, task, given, client, policy, self._stop, on_event)
+        outcome.notices[:0] = warnings
+        return outcome
 
     async def replay(
         self,
@@ -169,6 +174,16 @@ class Host:
             diff = await diff_of_session(notes, boundary, self.store, utf8_only=utf8_only)
         return replace(outcomes.of_diff(diff), session=str(path))
 
+    async def report(self) -> Outcome:
+        """The session that `diff` would show, as one HTML page in `text`."""
+        from mini_agent.report import report_of
+
+        async with self._alone():
+            path = self._recorded_session()
+            boundary = make_boundary(self.settings, path, self.store)
+            page = await report_of(path, boundary, self.store)
+        return Outcome("complete", 0, page, session=str(path))
+
     async def undo(self) -> Outcome:
         """Take back the newest run that has not been undone."""
         return await self._restore(is_redo=False)
@@ -200,21 +215,34 @@ class Host:
                 restored = await act(parts.tracker)
         return replace(outcomes.of_restored(restored, is_redo=is_redo), session=str(path))
 
-    async def _prepare(self, warnings: list[str]) -> tuple[Assembly, ModelClient]:
-        if self._client is not None:
-            return await self._open_session(warnings), self._client
-        key, model = key_and_model(self.settings.model)
+    async def _prepare(self, warnings: list[str]) -> tuple[Assembly, GivenFiles, ModelClient]:
+        model = self.settings.model
+        if self._client is None:
+            _, model = key_and_model(model)
+        elif model is None and isinstance(getattr(self._client, "model", None), str):
+            model = self._client.model  # type: ignore[attr-defined]
         self.settings = replace(self.settings, model=model)
+        if self.settings.cost_limit is not None:
+            require_price(model)
+        self._given = self._given or GivenFiles.of(self.settings)
         parts = await self._open_session(warnings)
         parts.settings = self.settings
+        if self._client is None:
+            self._client = await self._make_client()
+        return parts, self._given, self._client
+
+    async def _make_client(self) -> ModelClient:
+        key, model = key_and_model(self.settings.model)
         # Imported last, since it takes longer than all the rest.
         from mini_agent.model_client import AnthropicModelClient
 
         client = AnthropicModelClient(
-            api_key=key, model=model, max_output_tokens=self.settings.max_output_tokens
+            api_key=key,
+            model=model,
+            max_output_tokens=self.settings.max_output_tokens,
+            effort=self.settings.effort,
         )
-        self._client = await self._stack.enter_async_context(client)
-        return parts, client
+        return await self._stack.enter_async_context(client)
 
     async def _open_session(self, warnings: list[str]) -> Assembly:
         if self._parts is None:
@@ -222,6 +250,7 @@ class Host:
         return self._parts
 
     async def _assemble(self, path: Path | None, store: Store, warnings: list[str]) -> Assembly:
+        self.settings.check_protected_paths()
         parts = Assembly(self.settings, path, store, self._custom_tools)
         try:
             warnings += await self._verify_shell(parts)

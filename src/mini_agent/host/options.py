@@ -26,6 +26,7 @@ RUN = "the run"
 PERMISSIONS = "permissions (paths start at the workspace)"
 LIMITS = "limits"
 SESSIONS = "sessions"
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 
 # Each converter takes a value from Python, TOML or the command line, or raises `ValueError`.
@@ -43,6 +44,12 @@ def text(value: object) -> str:
     if not value.strip():  # guard: bad-usage
         raise ValueError("must not be empty")
     return value
+
+
+def _level(value: object) -> str:
+    if value not in EFFORTS:
+        raise ValueError(f"{value!r} is not one of {', '.join(EFFORTS)}")
+    return str(value)
 
 
 def texts(value: object) -> tuple[str, ...]:
@@ -131,6 +138,13 @@ class Options:
         None, text, RUN, "DIR", "where to work (the current folder)", can_be_saved=False
     )
     model: str | None = _value(None, text, RUN, "NAME", "the model (ANTHROPIC_MODEL)")
+    effort: str | None = _value(None, _level, RUN, "LEVEL", ", ".join(EFFORTS))
+    instructions: str | os.PathLike[str] | None = _value(
+        None, text, RUN, "FILE", "add this to the system prompt"
+    )
+    schema: str | os.PathLike[str] | None = _value(
+        None, text, RUN, "FILE", "answer in JSON that fits this schema", can_be_saved=False
+    )
     check: str | None = _value(
         None, text, RUN, "COMMAND", "done only once this command passes", has_opposite=True
     )
@@ -161,6 +175,7 @@ class Options:
     max_output_tokens: int = _value(32_000, _whole, LIMITS, "N", "tokens in one reply ({})")
     context_chars: int = _value(400_000, _whole, LIMITS, "N", "history sent in one request ({})")
     token_budget: int | None = _value(None, _whole, LIMITS, "N", "all tokens, in and out")
+    cost_limit: float | None = _value(None, number(float), LIMITS, "USD", "the estimated cost")
     time_limit: float | None = _value(None, _seconds, LIMITS, "SECONDS", "the whole run")
     check_timeout: float = _value(600.0, _seconds, LIMITS, "SECONDS", "one check ({:g})")
     retries: int = _value(

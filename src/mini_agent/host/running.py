@@ -1,28 +1,22 @@
-"""One run, from its opening record to its closing one: a task, or a replay."""
+"""One run: a task, or a replay."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import partial
 
-from mini_agent import __version__
 from mini_agent.agent import run_agent
 from mini_agent.cancellation import unless_signalled
-from mini_agent.cli import describe_error, exit_code_for_stop_reason
-from mini_agent.errors import MiniAgentError, SandboxError, SessionError
+from mini_agent.cli import exit_code_for_stop_reason
 from mini_agent.host import outcomes
-from mini_agent.host.advice import advice_on, mend_for
 from mini_agent.host.assembly import Assembly
-from mini_agent.host.environment import api_key
+from mini_agent.host.closing import guarding_protected, recorded
+from mini_agent.host.given_files import GivenFiles
 from mini_agent.host.options import OPTIONS
 from mini_agent.host.settings import Settings
-from mini_agent.notes import RunEnded, RunStarted
+from mini_agent.notes import RunStarted
 from mini_agent.session_format import Record
-from mini_agent.types import AgentEvent, BeforeToolCall, ModelClient, OnEvent, UserMessage
-from mini_agent.unattended.check import Check, CheckVerifier
+from mini_agent.types import BeforeToolCall, ModelClient, OnEvent, UserMessage
+from mini_agent.unattended.check import CheckVerifier
 from mini_agent.unattended.limits import MeteredClient, Stop
-from mini_agent.unattended.protected import ProtectedPaths
 from mini_agent.unattended.report import Outcome
 from mini_agent.unattended.retry import RetryingClient
 from mini_agent.unattended.verify import Reminder, Verifier, run_verified
@@ -31,13 +25,14 @@ from mini_agent.unattended.verify import Reminder, Verifier, run_verified
 async def run_task(
     parts: Assembly,
     task: UserMessage,
+    given: GivenFiles,
     client: ModelClient,
     policy: BeforeToolCall,
     stop: Stop,
     on_event: OnEvent | None,
 ) -> Outcome:
     settings = parts.settings
-    system = parts.system_prompt()
+    system = parts.system_prompt(given)
     opening = RunStarted(
         task=task.content,
         model=settings.model,
@@ -47,10 +42,19 @@ async def run_task(
         options=_audited(settings, replay=None),
     )
     parts.has_used_tools = True
-    meter = MeteredClient(client, stop, settings.token_budget)
+    meter = MeteredClient(
+        client, stop, settings.token_budget, cost_limit=settings.cost_limit, model=settings.model
+    )
     check = parts.new_check()
     # Git comes first, since a check would be judging the wrong files in the middle of a bisect.
     verifiers: list[Verifier] = [Reminder(parts.toolset.sandbox.loose_ends)]
+    answer = None
+    if given.schema:
+        from mini_agent.unattended.schema import SchemaVerifier
+
+        answer = SchemaVerifier(given.schema)
+        verifiers.append(answer)
+    # The check comes last, so that what it has passed are the final files.
     if check:
         verifiers.append(CheckVerifier(check, parts.tracker))
     loop = partial(
@@ -64,8 +68,8 @@ async def run_task(
         context_chars=settings.context_chars,
     )
     async with (
-        _recorded(parts, opening, stop, on_event, meter) as outcome,
-        _guarding_protected(parts, check, stop, outcome),
+        recorded(parts, opening, stop, on_event, meter) as outcome,
+        guarding_protected(parts, check, stop, outcome),
     ):
         stop_reason = await run_verified(
             loop,
@@ -78,6 +82,10 @@ async def run_task(
         outcome.end(stop_reason, exit_code_for_stop_reason(stop_reason))
         if stop_reason == "max_turns" and outcome.check:  # guard: false-done
             outcome.end("check_failed", outcomes.NOT_VERIFIED_EXIT_CODE)
+        if stop_reason == "max_turns" and answer and answer.has_objected:  # guard: unfit-answer
+            outcome.end("schema_failed", outcomes.NOT_VERIFIED_EXIT_CODE)
+    if answer and outcome.exit_code == 0:
+        outcome.text, outcome.answer = answer.text, answer.answer
     return outcome
 
 
@@ -102,8 +110,8 @@ async def run_replay(
     options = _audited(parts.settings, replay=source)
     opening = RunStarted(task=f"replay of {source}", options=options)
     async with (
-        _recorded(parts, opening, stop, on_event, meter=None) as outcome,
-        _guarding_protected(parts, check, stop, outcome),
+        recorded(parts, opening, stop, on_event, meter=None) as outcome,
+        guarding_protected(parts, check, stop, outcome),
     ):
         played = await replay(
             records,
@@ -118,100 +126,6 @@ async def run_replay(
             await run_check()
         outcomes.take_replay(outcome, played, stop=stop)
     return outcome
-
-
-@asynccontextmanager
-async def _guarding_protected(
-    parts: Assembly, check: Check | None, stop: Stop, outcome: Outcome
-) -> AsyncIterator[None]:
-    """A run that leaves a protected path changed is no success, with or without a check."""
-    protected = check.protected if check else ProtectedPaths(parts.boundary, parts.session.notes)
-    if not parts.can_pass_boundary and not protected.left_changed:
-        yield
-        return
-    async with protected.watching(parts.journal, stop.signal):
-        yield
-    outcomes.take_tampering(outcome, sorted(protected.left_changed))  # guard: changed-protected
-
-
-@asynccontextmanager
-async def _recorded(
-    parts: Assembly,
-    opening: RunStarted,
-    stop: Stop,
-    on_event: OnEvent | None,
-    meter: MeteredClient | None,
-) -> AsyncIterator[Outcome]:
-    """Open a run, and close it however the block ends. An error becomes part of the outcome."""
-    opening = replace(opening, release=__version__)
-    outcome = Outcome(session=str(parts.path) if parts.path else None)
-
-    def observe(event: AgentEvent) -> None:
-        outcomes.take_event(outcome, event)
-        if on_event:
-            on_event(event)
-
-    parts.start_run()
-    if parts.tracker:
-        await parts.tracker.start_run(opening.task, opening)
-    else:
-        parts.journal.note(opening)
-    try:
-        with parts.journal.observed_by(observe), stop.after(parts.settings.time_limit):
-            yield outcome
-    except Exception as error:
-        _fail(outcome, error)
-    except asyncio.CancelledError:  # guard: cancelled-run
-        outcome.end(stop.reason, stop.exit_code)
-        raise
-    finally:
-        if outcome.stop_reason == "aborted":
-            outcome.end(stop.reason, stop.exit_code)
-        if meter:
-            outcome.usage = meter.usage
-            outcome.turns = meter.turns
-        if parts.tracker:
-            outcomes.take_changes(outcome, parts.tracker.run.summary())
-        await _keep_commits(parts, outcome)
-        outcome.notices += advice_on(
-            outcome, parts.settings, is_replay=bool(opening.options["replay"])
-        )
-        _note_ending(parts, outcome)
-
-
-async def _keep_commits(parts: Assembly, outcome: Outcome) -> None:
-    try:
-        kept = await parts.toolset.sandbox.end_run()
-    except (MiniAgentError, OSError) as error:  # guard: lost-commits
-        _fail(outcome, SandboxError(f"the run's commits could not be kept: {error}"))
-        return
-    if kept:
-        outcome.commits = kept.bundle
-        outcome.notices += kept.notices
-
-
-def _note_ending(parts: Assembly, outcome: Outcome) -> None:
-    ending = RunEnded(
-        outcome.stop_reason,
-        outcome.exit_code,
-        outcome.turns,
-        outcome.usage,
-        outcome.error,
-        outcome.commits,
-    )
-    try:
-        if parts.tracker:
-            parts.tracker.end_run(ending)
-        else:
-            parts.journal.note(ending)
-    except SessionError as error:  # guard: full-disk
-        _fail(outcome, error)
-
-
-def _fail(outcome: Outcome, error: Exception) -> None:
-    outcome.end("error", 1)
-    if outcome.error is None:
-        outcome.error = describe_error(error, api_key()) + mend_for(error)
 
 
 def _audited(settings: Settings, replay: str | None) -> dict[str, object]:

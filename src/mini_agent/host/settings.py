@@ -12,6 +12,10 @@ from mini_agent.redaction import KEY_VARIABLE
 from mini_agent.unattended.limits import LONG_MAX_TURNS
 
 
+class SavedPath(str):
+    """A path from the settings file. It is meant for every project, so this one may lack it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings(Options):
     """A field for each option of a run, by the option's name. `--continue` is `continue_`.
@@ -65,6 +69,13 @@ class Settings(Options):
         if self.check is None:
             idle["check_timeout"] = "there is no --check"
         return {n: why for n, why in idle.items() if getattr(self, n) != OPTIONS[n].default}
+
+    def check_protected_paths(self) -> None:
+        """A misspelt `--protect` would leave the real tests open, and the pass would look safe."""
+        named = [os.fspath(path) for path in self.protect if not isinstance(path, SavedPath)]
+        any_exists = any(os.path.lexists(os.path.join(self.root, path)) for path in named)
+        if self.check and named and not any_exists:  # guard: misspelt-protect
+            raise UsageError(f"--protect: there is no {' or '.join(named)} in {self.root}")
 
     def _check_combinations(self) -> None:
         for exclusive in (("continue_", "session", "no_session"), ("read_only", "writable")):

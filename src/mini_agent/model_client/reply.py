@@ -6,7 +6,7 @@ ignored; unknown blocks and fields are kept, to be sent back.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -68,7 +68,11 @@ class _OpenBlock:
 
 
 class ReplyParser:
-    def __init__(self, prefix: str) -> None:
+    def __init__(
+        self, prefix: str, on_usage: Callable[[Usage], object] = lambda usage: None
+    ) -> None:
+        self._on_usage = on_usage
+        self.request_id: str | None = None
         self._prefix = prefix
         self._blocks: dict[int, _OpenBlock] = {}
         self._ending: Block = {}
@@ -84,7 +88,9 @@ class ReplyParser:
 
     def finish(self) -> list[ModelEvent]:
         if not self._stopped:  # guard: broken-stream
-            raise ModelError("the stream ended before the reply did", retryable=True)
+            raise ModelError(
+                "the stream ended before the reply did", retryable=True, kind="connection"
+            )
         try:
             return self._closing_events()
         except _MALFORMED as error:  # guard: malformed-stream
@@ -121,11 +127,12 @@ class ReplyParser:
         usage = carrier.get("usage") or {}
         given = [name for name in _USAGE_FIELDS if usage.get(name) is not None]
         self.usage = replace(self.usage, **{_USAGE_FIELDS[n]: int(usage[n]) for n in given})
+        self._on_usage(self.usage)
 
     def _closing_events(self) -> list[ModelEvent]:
         end, detail = self._judge_ending()
         if end != "finished":  # guard: unfinished-reply
-            return [DoneEvent(end, self.usage, detail=detail)]
+            return [DoneEvent(end, self.usage, detail=detail, request_id=self.request_id)]
         events: list[ModelEvent] = []
         layout = [block.whole() for block in self._blocks.values()]
         # The message holds text and calls. The layout keeps their places, and all the rest.
@@ -136,7 +143,7 @@ class ReplyParser:
                 call_id, name = str(block.pop("id", "")), str(block.pop("name", ""))
                 events.append(ToolCallEvent(ToolCall(call_id, name, block.pop("input", {}))))
         data = {"layout": layout, "seal": seal(self._prefix, layout)}
-        return [*events, DoneEvent(end, self.usage, data)]
+        return [*events, DoneEvent(end, self.usage, data, request_id=self.request_id)]
 
     def _judge_ending(self) -> tuple[ReplyEnd, str]:
         reason = self._ending.get("stop_reason")

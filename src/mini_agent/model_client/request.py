@@ -48,13 +48,15 @@ def seal(prefix: str, layout: Sequence[Block]) -> str:
 class RequestEncoder:
     """Encodes each message once, for as long as every request extends the one before."""
 
-    def __init__(self, model: str, max_tokens: int) -> None:
-        self._settings = {
+    def __init__(self, model: str, max_tokens: int, effort: str | None = None) -> None:
+        self._settings: Block = {
             "model": valid_text(model),
             "max_tokens": max_tokens,
             "stream": True,
             "cache_control": {"type": "ephemeral"},
         }
+        if effort:
+            self._settings["output_config"] = {"effort": effort}
         self._start_over(ModelRequest("", ()))
 
     def encode(self, request: ModelRequest) -> tuple[bytes, str]:

@@ -1,7 +1,7 @@
 """What commands get besides the boundary, checked before any of them runs."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -61,10 +61,10 @@ def with_defaults(environment: dict[str, str], defaults: dict[str, str]) -> dict
     return joined
 
 
-def check_writable(boundary: Boundary) -> None:
+def check_writable(boundary: Boundary, may_be_absent: Callable[[str], bool]) -> None:
     """Refuse a `--writable` path that would stay read-only."""
     for path in boundary.writable:
-        if not os.path.exists(path):
+        if not os.path.exists(path) and not may_be_absent(path):
             raise UsageError(f"--writable: {path} does not exist")
         if reason := boundary.why_read_only(path):  # guard: idle-option
             raise UsageError(f"--writable: {path} {reason}")

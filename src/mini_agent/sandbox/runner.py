@@ -56,9 +56,10 @@ class SandboxRunner:
         env: Iterable[str] = (),
         programs: Sequence[str] = (),
         redact: Redactor | None = None,
+        may_be_absent: Callable[[str], bool] = lambda path: False,
     ) -> None:
         boundary.make_writable(writable)
-        check_writable(boundary)
+        check_writable(boundary, may_be_absent)
         self._boundary = boundary
         self._permissions = permissions_for(
             network=network, hosts=hosts, env=env, programs=programs

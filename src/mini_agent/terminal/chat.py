@@ -18,7 +18,7 @@ from mini_agent.terminal.keyboard import CtrlCError, Keyboard, without_echo
 from mini_agent.terminal.lines import Line, block, count, describe_usage, diff_block, one_line
 from mini_agent.terminal.live import LiveView, open_console, print_lines
 from mini_agent.terminal.narrator import Narrator
-from mini_agent.terminal.transcript import Tally
+from mini_agent.terminal.tally import Tally
 from mini_agent.types import Approval, BeforeToolCall, Message, OnEvent, ToolCall
 from mini_agent.unattended.limits import Stop
 from mini_agent.unattended.report import Outcome
@@ -28,7 +28,7 @@ COMMANDS = {
     "/diff": "show what this session has changed",
     "/undo": "take back the last prompt's changes",
     "/redo": "bring back what /undo took",
-    "/usage": "show the turns and tokens so far",
+    "/usage": "show the turns, tokens and cost so far",
     "/new": "start a new session",
     "/help": "show this",
     "/exit": "leave (or press Ctrl-D)",
@@ -82,6 +82,7 @@ class Chat:
         self._conversation = conversation
         self._allows_all = allows_all
         self._blobs = blobs
+        self._model: str | None = None
         self._redact = redact
         self._console = open_console(sys.stdout)
         self._keyboard = Keyboard(boundary, COMMANDS, history, redact)
@@ -132,8 +133,11 @@ class Chat:
                 )
         if outcome.stop_reason == "aborted":
             self.say(Line("Stopped.", "yellow"))
+        self._model = outcome.model
         self._report(outcome)
-        self.say(Line(describe_usage(outcome.turns, outcome.usage), "dim"), Line(""))
+        self.say(
+            Line(describe_usage(outcome.turns, outcome.usage, outcome.cost_usd), "dim"), Line("")
+        )
 
     async def _approve(self, call: ToolCall, view: LiveView) -> Approval:
         if not is_shell(call.name):
@@ -189,7 +193,7 @@ class Chat:
 
     def _usage(self) -> str:
         path = self._conversation.session_path
-        tally = Tally()
+        tally = Tally(self._model)
         for record in read_records(path) if path else self._conversation.messages:
             tally.add(record)
         return str(tally)

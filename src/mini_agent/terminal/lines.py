@@ -9,6 +9,7 @@ from mini_agent.text import printable
 from mini_agent.types import ToolCall, Usage
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+_MAX_NAMED = 10
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -83,9 +84,18 @@ def describe_call(call: ToolCall) -> str:
     return " ".join(filter(None, [call.name, subject, *(f"{n}={v}" for n, v in shown.items())]))
 
 
-def describe_usage(turns: int, usage: Usage) -> str:
+def describe_usage(turns: int, usage: Usage, cost: float | None = None) -> str:
     cached = usage.cache_read_tokens / (usage.prompt_tokens or 1)
     return (
         f"{count(turns, 'turn')}, {usage.prompt_tokens:,} tokens in ({cached:.0%} from cache), "
         f"{usage.output_tokens:,} out"
-    )
+    ) + ("" if cost is None else f", about {describe_cost(cost)}")
+
+
+def describe_cost(dollars: float) -> str:
+    return f"${dollars:,.2f}" if dollars >= 0.1 else f"${dollars:.4f}"
+
+
+def first_of(paths: list[str]) -> str:
+    more = f" and {len(paths) - _MAX_NAMED:,} more" if len(paths) > _MAX_NAMED else ""
+    return ", ".join(one_line(path, 100) for path in paths[:_MAX_NAMED]) + more

@@ -7,6 +7,7 @@ from mini_agent.history.blobs import Blobs
 from mini_agent.notes import (
     CallJudged,
     CheckResult,
+    Concern,
     RedoEnded,
     RunEnded,
     RunStarted,
@@ -14,8 +15,9 @@ from mini_agent.notes import (
     UndoEnded,
 )
 from mini_agent.session_format import Record
-from mini_agent.terminal.lines import Line, block, describe_usage, one_line
+from mini_agent.terminal.lines import Line, block, one_line
 from mini_agent.terminal.narrator import Narrator
+from mini_agent.terminal.tally import RunTally, Tally
 from mini_agent.types import (
     Approval,
     ApprovalDecided,
@@ -25,7 +27,6 @@ from mini_agent.types import (
     MessageRecorded,
     ToolCall,
     ToolMessage,
-    Usage,
     UserMessage,
 )
 
@@ -65,10 +66,12 @@ def transcript(records: Iterable[Record], blobs: Blobs | None = None) -> Iterato
                 yield _heading(record, runs)
             case RunEnded():
                 is_open = False
-                yield from _ending(record)
+                yield from _ending(record, tally.runs[-1])
             case CheckResult():
                 yield from narrate(CheckStarted(record.command))
                 yield from narrate(record)
+            case Concern():
+                yield from block(record.text, None, "yellow")
             case UndoEnded():
                 yield Line(f"── run {record.run} was undone", "yellow")
             case RedoEnded():
@@ -80,29 +83,6 @@ def transcript(records: Iterable[Record], blobs: Blobs | None = None) -> Iterato
     if is_open:
         yield _UNFINISHED
     yield from (_GAP, Line(f"In all: {tally}", "bold"))
-
-
-class Tally:
-    """A session's usage. A run's closing record also counts the replies that were discarded."""
-
-    def __init__(self) -> None:
-        self._turns = self._turns_before_run = 0
-        self._usage = self._usage_before_run = Usage()
-
-    def add(self, record: Record) -> None:
-        match record:
-            case AssistantMessage():
-                self._turns += 1
-                self._usage += record.usage
-            case RunStarted():
-                self._turns_before_run = self._turns
-                self._usage_before_run = self._usage
-            case RunEnded():
-                self._turns = self._turns_before_run + record.turns
-                self._usage = self._usage_before_run + record.usage
-
-    def __str__(self) -> str:
-        return describe_usage(self._turns, self._usage)
 
 
 def _as_event(judged: CallJudged, call: ToolCall) -> CallStarted | ApprovalDecided:
@@ -117,9 +97,9 @@ def _heading(start: RunStarted, number: int) -> Line:
     return Line(one_line(" · ".join(facts), 400), "bold")
 
 
-def _ending(end: RunEnded) -> Iterator[Line]:
+def _ending(end: RunEnded, tally: RunTally) -> Iterator[Line]:
     exit_code = "" if end.exit_code is None else f" (exit {end.exit_code})"
-    text = f"── {end.stop_reason}{exit_code}: {describe_usage(end.turns, end.usage)}"
+    text = f"── {end.stop_reason}{exit_code}: {tally}"
     yield from (_GAP, Line(one_line(text), "green" if end.exit_code == 0 else "red"))
     if end.commits:
         yield Line(f"    its commits are in {one_line(end.commits, 400)}", "dim")

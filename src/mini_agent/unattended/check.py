@@ -47,7 +47,10 @@ class Check:
         self._command = command
         self._runner = runner
         self._timeout = timeout
-        self.protected = ProtectedPaths(boundary, earlier)
+        # Imported only now, since most runs have no check.
+        from mini_agent.unattended.check_files import CheckFiles
+
+        self.protected = ProtectedPaths(boundary, earlier, CheckFiles(command, boundary.root))
 
     async def run(self, journal: Journal, tracker: ChangeTracker | None) -> CheckResult:
         journal.tell(CheckStarted(self._command))
@@ -142,4 +145,8 @@ def _feedback(result: CheckResult) -> str:
             "\n\nThese protected paths changed, and no pass counts until they are as they were: "
         )
         text += ", ".join(result.tampered[:50])
+        text += (
+            ". What decides how the check runs is protected too. In a shared file such as "
+            "pyproject.toml or package.json, that is only the test runner's part."
+        )
     return text

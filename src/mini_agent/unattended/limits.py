@@ -1,14 +1,16 @@
-"""Limits on time and tokens. They only set the loop's signal, and remember why."""
+"""Limits on time, tokens and money. They only set the loop's signal, and remember why."""
 
 import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from mini_agent.cli import exit_code_for_stop_reason
-from mini_agent.errors import ModelError, UsageError
-from mini_agent.types import DoneEvent, ModelClient, ModelEvent, ModelRequest, Usage
+from mini_agent.errors import UsageError
+from mini_agent.types import DoneEvent, ModelClient, ModelEvent, ModelRequest, Retrying, Usage
+from mini_agent.unattended.prices import cost_of
 from mini_agent.unattended.report import Ending
 
 LIMIT_EXIT_CODE = 2
@@ -76,30 +78,72 @@ class Stop:
 
 
 class MeteredClient:
-    """Counts replies and tokens, discarded ones too, and sends nothing once `budget` is spent.
+    """Counts replies and tokens, also those of replies that break off or are interrupted.
 
-    Give the loop `stop.signal`, so that a spent budget ends the run in good order.
+    It sends nothing once `budget` tokens are spent, or `cost_limit` dollars at the prices of
+    `model`. Give the loop `stop.signal`, so that this ends the run in good order.
     """
 
-    def __init__(self, inner: ModelClient, stop: Stop, budget: int | None = None) -> None:
+    def __init__(
+        self,
+        inner: ModelClient,
+        stop: Stop,
+        budget: int | None = None,
+        *,
+        cost_limit: float | None = None,
+        model: str | None = None,
+    ) -> None:
+        if cost_limit is not None:
+            require_price(model)
         self._inner = inner
         self._stop = stop
         self._budget = budget
-        self.usage = Usage()
+        self._cost_limit = cost_limit
+        self._model = model
+        self._cost = 0.0
+        self._priced = 0
+        self._before_latest = Usage()
+        self.requests = [Usage()]
+        """What each request has used so far."""
         self.turns = 0
+
+    @property
+    def usage(self) -> Usage:
+        return self._before_latest + self.requests[-1]
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[ModelEvent]:
         spent = self.usage.prompt_tokens + self.usage.output_tokens
         if self._budget is not None and spent >= self._budget:  # guard: token-budget
             self._stop.request("token_budget", LIMIT_EXIT_CODE)
             return
-        try:
-            async for event in self._inner.stream(request):
-                if isinstance(event, DoneEvent):
-                    self.usage += event.usage
-                    self.turns += 1
-                yield event
-        except ModelError as error:
-            if isinstance(error.usage, Usage):
-                self.usage += error.usage
-            raise
+        if self._cost_limit and self._cost_so_far() >= self._cost_limit:  # guard: cost-limit
+            self._stop.request("cost_limit", LIMIT_EXIT_CODE)
+            return
+        self._start_request()
+        async for event in self._inner.stream(replace(request, on_usage=self._count)):
+            if isinstance(event, DoneEvent):
+                self._count(event.usage)
+                self.turns += 1
+            elif isinstance(event, Retrying):
+                self._start_request()
+            yield event
+
+    def _start_request(self) -> None:
+        self._before_latest = self.usage
+        self.requests.append(Usage())
+
+    def _count(self, running_total: Usage) -> None:
+        self.requests[-1] = running_total
+
+    def _cost_so_far(self) -> float:
+        self._cost += cost_of(self.requests[self._priced :], self._model) or 0
+        self._priced = len(self.requests)
+        return self._cost
+
+
+def require_price(model: str | None) -> None:
+    if cost_of([], model) is None:  # guard: cost-limit
+        raise UsageError(
+            f"--cost-limit cannot be kept, because no price is known for the model {model!r}; "
+            "use --token-budget"
+        )

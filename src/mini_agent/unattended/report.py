@@ -3,8 +3,10 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+from mini_agent.cli import kind_of_error
+from mini_agent.errors import MiniAgentError
 from mini_agent.notes import CheckResult, HostContacted
 from mini_agent.redaction import Redactor
 from mini_agent.text import map_json, valid_text
@@ -12,6 +14,7 @@ from mini_agent.types import (
     ApprovalDecided,
     CallStarted,
     CheckStarted,
+    ErrorKind,
     MessageRecorded,
     Retrying,
     TextEvent,
@@ -23,8 +26,10 @@ Ending = Literal[
     "complete",
     "max_turns",
     "token_budget",
+    "cost_limit",
     "time_limit",
     "check_failed",
+    "schema_failed",
     "protected_changed",
     "diverged",
     "aborted",
@@ -39,6 +44,20 @@ class Denial:
     name: str
     input: object
     reason: str
+
+
+Cost = float | None
+
+
+class _CostOnDemand:
+    """A field that can be given a function, since loading the prices takes a tenth of a second."""
+
+    def __get__(self, outcome: "Outcome | None", kind: object = None) -> Cost:
+        given = vars(outcome)["cost_usd"] if outcome else None
+        return given() if callable(given) else given
+
+    def __set__(self, outcome: "Outcome", cost: Cost | Callable[[], Cost]) -> None:
+        vars(outcome)["cost_usd"] = cost
 
 
 @dataclass
@@ -59,6 +78,20 @@ class Outcome:
     session: str | None = None
     error: str | None = None
     notices: list[str] = field(default_factory=list)
+    answer: Any = None
+    model: str | None = None
+    cost_usd: _CostOnDemand = _CostOnDemand()
+    duration_s: float | None = None
+    error_kind: ErrorKind | None = None
+    request_id: str | None = None
+
+    def fail(self, error: Exception, description: str) -> None:
+        """Only the first error is kept, since a later one may follow from it."""
+        self.end("error", 1)
+        if self.error is None:
+            self.error = description
+            self.error_kind = kind_of_error(error)
+            self.request_id = error.request_id if isinstance(error, MiniAgentError) else None
 
     def end(self, stop_reason: Ending, exit_code: int) -> None:
         self.stop_reason, self.exit_code = stop_reason, exit_code

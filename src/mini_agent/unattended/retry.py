@@ -41,9 +41,13 @@ def _delay(error: ModelError, attempt: int) -> float:
     if error.retry_after is None:
         return min(2.0 ** min(attempt - 1, 6), MAX_WAIT_SECONDS) * random.uniform(0.5, 1)
     if error.retry_after > MAX_WAIT_SECONDS:  # guard: long-retry-after
-        raise ModelError(
-            f"{error}. It asks for a wait of {error.retry_after:.0f} s, longer than the "
+        failure = ModelError(
+            f"{error.args[0]}. It asks for a wait of {error.retry_after:.0f} s, longer than the "
             f"{MAX_WAIT_SECONDS} s that a retry waits: "
-            f"try again in {math.ceil(error.retry_after / 60)} min"
-        ) from error
+            f"try again in {math.ceil(error.retry_after / 60)} min",
+            retry_after=error.retry_after,
+            kind=error.kind,
+        )
+        failure.request_id = error.request_id
+        raise failure from error
     return error.retry_after

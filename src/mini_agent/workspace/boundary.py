@@ -6,7 +6,7 @@ process can still change a link between them; the threat model lists that race a
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -76,6 +76,8 @@ class Boundary:
         self.secrets = Secrets(self.root)
         self.made_repositories: set[int] = set()
         """The inode of each `.git` that this run has made, and may therefore change."""
+        self.decides_check: Callable[[str], bool] = lambda path: False
+        """During a checked run, whether a file is protected because it says how the check runs."""
         # A tracker fills in these two, for as long as it is open.
         self.index: Index | None = None
         self.unkept: list[str] = []
@@ -173,6 +175,11 @@ class Boundary:
         if within_any(path, self.protected):
             why = "the record of this run" if path in self.records else "--protect"
             return f"is protected ({why}), so it is read-only"
+        if self.decides_check(path):  # guard: rigged-check
+            return (
+                "is protected, because it decides how the check runs. The user can lift that with "
+                "--writable"
+            )
         if within_any(path, self.unkept):  # guard: unkept-file
             return WHY_UNKEPT
         return ""

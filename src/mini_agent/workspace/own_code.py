@@ -43,7 +43,8 @@ IMPORTED_NAMES = frozenset(
         # These are optional, and are used if they are found.
         *("brotli", "brotlicffi", "zstandard", "backports", "h2", "socksio", "click", "trio"),
         *("aiohttp", "httpx_aiohttp", "hyperscan", "numpy", "attr", "email_validator", "org"),
-        *("dissolve", "opentelemetry"),
+        *("dissolve", "opentelemetry", "fqdn", "webcolors", "jsonpointer", "uri_template"),
+        *("rfc3987", "rfc3987_syntax", "rfc3986_validator", "rfc3339_validator", "isoduration"),
     )
 )
 _PROGRAMS = ("mini-agent", "bwrap")
