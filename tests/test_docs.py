@@ -70,7 +70,7 @@ def test_the_manual_has_every_option_and_no_other():
 def test_links_and_named_tests_exist(page):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        linked = (page.parent / (target or page.name)).read_text(errors="replace")
+        linked = (page.parent / (target or page.name)).read_text()
         headings = re.findall(r"^#+ (.*)", linked, re.MULTILINE)
         assert anchor in [
             "",

@@ -46,9 +46,10 @@ class RunEnded(Note):
     turns: int
     usage: Usage
     error: str | None = None
-    commits: str | None = None
-    duration_s: float | None = None
     error_kind: str | None = None
+    duration_s: float | None = None
+    commits: str | None = None
+    how_to_take: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

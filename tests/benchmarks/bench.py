@@ -97,11 +97,13 @@ class Bench:
     def task(self, *steps, options=(), runs=1):
         return self.command("--max-turns=99999", *options, "task", steps=steps, runs=runs)
 
-    async def library_run(self, *steps, path=None):
+    async def library_run(self, *steps, path=None, **settings):
         """The same run from Python, recorded and tracked. Returns the time that each step took."""
         client = ScriptedClient(steps)
         has_shell = any(step.name == "bash" for step in steps)
-        async with self.host(client, session=path or self.session, allow_bash=has_shell) as host:
+        async with self.host(
+            client, session=path or self.session, allow_bash=has_shell, **settings
+        ) as host:
             outcome = await host.run("task")
             new_results = host.messages[-2 * len(steps) - 1 :]
             assert not any(getattr(message, "is_error", False) for message in new_results)

@@ -26,7 +26,8 @@ from mini_agent.types import Note
 from tests.benchmarks.bench import source_text, timed
 from tests.support.command import COMMAND, clean_environment
 from tests.support.fakes import Toolbox
-from tests.support.server import Server, bash, call, edit, read, write
+from tests.support.files import commit_all, lay_out
+from tests.support.server import Http, Server, bash, call, edit, read, write
 
 BARE_SDK = """
 import anthropic
@@ -84,6 +85,12 @@ def sessions(bench, scale):
     yield "resume 2,000 messages", resumed, timed(bench.library_run, 3)
     shown = timed(lambda: [line.paint(False) for line in transcript(read_records(bench.session))])
     yield "--show 2,000 messages", bench.command("--show"), shown
+
+    async def report():
+        async with bench.host() as host:
+            await host.report()
+
+    yield "--report of them", bench.command("--report", bench.home / "page.html"), timed(report)
     listed = timed(lambda: list(map(summarize, Store().sessions(str(bench.workspace)))), 3)
     yield "--sessions beside them", bench.command("--sessions", runs=3), listed
     yield "a new run beside them", bench.task(runs=3), None
@@ -100,6 +107,44 @@ def tracking(bench, scale):
     yield "each later shell call", None, median(later)
     _, *later = asyncio.run(bench.library_run(*(bash(f"mkdir new{n}") for n in range(6))))
     yield "one that makes a folder", None, median(later)
+
+
+def committing(bench, scale):
+    paths = bench.make_tree(5000 * scale, size=400)
+    commit_all(bench.workspace)
+    asyncio.run(bench.library_run(bash("true")))
+
+    def both_ways(step, *options, **settings):
+        command = bench.task(step(1), options=["--allow-bash", *options])
+        return command, timed(lambda: bench.library_run(step(2), **settings))
+
+    yield "a run of one command, in a repository of 5,000 files", *both_ways(lambda n: bash("true"))
+    check = {"check": ": pytest", "protect": [paths[-1]]}
+    options = ["--check", check["check"], "--protect", paths[-1]]
+    yield "the same with a protected check", *both_ways(lambda n: bash("true"), *options, **check)
+
+    def commit(number):
+        return bash(f"echo {number} >>{paths[0]}; git commit -qam change")
+
+    yield "the same with a commit to keep", *both_ways(commit)
+
+
+def hiding(bench, scale):
+    lay_out(bench.workspace, {f"app{n}/.env": "" for n in range(300 * scale)})
+    _, *later = asyncio.run(bench.library_run(*(bash("true") for _ in range(6))))
+    yield "a shell call beside 300 hidden files", None, median(later)
+
+
+def proxying(bench, scale):
+    with Server(Http(200, bytes(20_000_000 * scale)), strict=False) as server:
+        host = server.url.removeprefix("http://")
+        ask = r"printf 'POST / HTTP/1.0\r\nContent-Length: 0\r\n\r\n' >&3"
+        fetch = bash(f"exec 3<>/dev/tcp/{host.replace(':', '/')}; {ask}; test $(wc -c <&3) -gt 999")
+        *_, empty, full = asyncio.run(
+            bench.library_run(*(bash(":") for _ in "ab"), fetch, allow_host=[host])
+        )
+    yield "a shell call under --allow-host", None, empty
+    yield "one that fetches 20 MB", None, full
 
 
 def undoing(bench, scale):
@@ -161,4 +206,17 @@ def chat(bench, scale):
     yield "render a reply of 50 KB in the chat", command, timed(render)
 
 
-ROWS = [start, turns, search, editing, sessions, tracking, undoing, replaying, chat]
+ROWS = [
+    start,
+    turns,
+    search,
+    editing,
+    sessions,
+    tracking,
+    committing,
+    hiding,
+    proxying,
+    undoing,
+    replaying,
+    chat,
+]

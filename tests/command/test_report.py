@@ -65,7 +65,7 @@ def test_the_verdict_then_the_diff_then_the_steps(agent, server, workspace, repo
     page = report()
 
     verdict = page.part("Complete (exit 0)", "Worth a look")
-    for fact in ("Fix the app", "grep new app.py: passed", "about $0.00", "not change .gitignore"):
+    for fact in ("Fix the app", "grep new app.py: passed", "about $0.00", "Protected.gitignore"):
         assert fact in verdict
     concerns = page.part("Worth a look", "Net change")
     for fact in (

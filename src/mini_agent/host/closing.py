@@ -87,23 +87,26 @@ async def recorded(
             outcome.cost_usd = cache(partial(cost_of, meter.requests, opening.model))
         if parts.tracker:
             outcomes.take_changes(outcome, parts.tracker.run.summary())
-        await _keep_commits(parts, outcome)
+        how_to_take = await _keep_commits(parts, outcome)
         outcome.notices += advice_on(
             outcome, parts.settings, is_replay=bool(opening.options["replay"])
         )
         outcome.duration_s = round(time.monotonic() - started, 3)
-        _note_ending(parts, outcome)
+        _note_ending(parts, outcome, how_to_take)
 
 
-async def _keep_commits(parts: Assembly, outcome: Outcome) -> None:
+async def _keep_commits(parts: Assembly, outcome: Outcome) -> list[str]:
+    """Returns the commands that take them."""
     try:
         kept = await parts.toolset.sandbox.end_run()
     except (MiniAgentError, OSError) as error:  # guard: lost-commits
         _fail(outcome, SandboxError(f"the run's commits could not be kept: {error}"))
-        return
+        return []
     if kept:
         outcome.commits = kept.bundle
-        _warn(parts, outcome, kept.notices)
+        _warn(parts, outcome, kept.warnings)
+        outcome.notices += kept.commands
+    return kept.commands if kept else []
 
 
 def _warn(parts: Assembly, outcome: Outcome, concerns: Iterable[str]) -> None:
@@ -116,16 +119,17 @@ def _warn(parts: Assembly, outcome: Outcome, concerns: Iterable[str]) -> None:
             _fail(outcome, error)
 
 
-def _note_ending(parts: Assembly, outcome: Outcome) -> None:
+def _note_ending(parts: Assembly, outcome: Outcome, how_to_take: list[str]) -> None:
     ending = RunEnded(
         outcome.stop_reason,
         outcome.exit_code,
         outcome.turns,
         outcome.usage,
         outcome.error,
-        outcome.commits,
-        outcome.duration_s,
-        outcome.error_kind,
+        error_kind=outcome.error_kind,
+        duration_s=outcome.duration_s,
+        commits=outcome.commits,
+        how_to_take=how_to_take,
     )
     try:
         if parts.tracker:

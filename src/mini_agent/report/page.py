@@ -14,7 +14,14 @@ from mini_agent.history.patch import make_patch
 from mini_agent.history.store import Store
 from mini_agent.report.diffs import FileDiff, split_patch
 from mini_agent.report.markup import as_text, shortened
-from mini_agent.report.review import Run, Step, concerns_about_changes, permissions_of, read_review
+from mini_agent.report.review import (
+    Run,
+    Step,
+    concerns_about_changes,
+    listed_in,
+    permissions_of,
+    read_review,
+)
 from mini_agent.session import read_records
 from mini_agent.terminal.lines import count, describe_cost, describe_usage, one_line
 from mini_agent.types import Note
@@ -93,9 +100,10 @@ class _Page:
         task = run.task or next((r.task for r in reversed(self.runs) if r.task), "")
         facts = {"Task": shortened(task, 2000), "Check": _check(run), "Cost": _cost(run)}
         facts["Allowed to"] = "; ".join(permissions_of(run))
+        facts["Protected"] = listed_in(run, "protect")
         facts["Hosts reached"] = ", ".join(run.hosts)
         facts["Error"] = (run.end and run.end.error) or ""
-        facts["Commits"] = (run.end and run.end.commits) or ""
+        facts["Commits"] = "\n".join(run.end.how_to_take if run.end else ())
         if run.start:
             where = (run.start.model, run.start.time[:16].replace("T", " ") + " UTC")
             facts["Run"] = " · ".join(filter(None, (*where, run.start.workspace)))

@@ -100,10 +100,15 @@ def permissions_of(run: Run) -> list[str]:
     if options.get("allow_network"):
         granted.append("reach every host")
     lists = {"allow_host": "reach", "writable": "write to", "expose": "see", "env": "get"}
-    for name, verb in (*lists.items(), ("protect", "not change")):
-        if isinstance(values := options.get(name), list) and values:
-            granted.append(f"{verb} {', '.join(map(str, values))}")
+    for name, verb in lists.items():
+        if listed := listed_in(run, name):
+            granted.append(f"{verb} {listed}")
     return granted
+
+
+def listed_in(run: Run, option: str) -> str:
+    values = run.start.options.get(option) if run.start else None
+    return ", ".join(map(str, values)) if isinstance(values, list) else ""
 
 
 def _take_message(

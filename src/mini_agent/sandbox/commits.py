@@ -10,11 +10,10 @@ import shutil
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from mini_agent.errors import SandboxError, ToolError
-from mini_agent.sandbox.handover import UNFINISHED, GitState, has_any, how_to_take
+from mini_agent.sandbox.handover import UNFINISHED, GitState, Kept, hand_over, has_any
 from mini_agent.sandbox.mounts import OWN_FOLDER
 from mini_agent.sandbox.private_git import Checkout
 from mini_agent.sandbox.scratch import Scratch
@@ -27,14 +26,6 @@ RunScript = Callable[[str, Scratch], Awaitable[CommandResult]]
 
 _OUTPUT = "/tmp/commits.bundle"
 _MENDS = {"bisect": "run `git bisect reset`", "rebase": "finish it, or run `git rebase --abort`"}
-
-
-@dataclass
-class Kept:
-    """`bundle` holds the commits of the first repository that has any. `notices` tell the user."""
-
-    bundle: str | None = None
-    notices: list[str] = field(default_factory=list)
 
 
 class Commits:
@@ -90,12 +81,12 @@ class Commits:
         kept = Kept()
         for checkout in await self._touched(checkouts):
             if work := _unfinished_work(checkout):
-                kept.notices.append(
+                kept.warnings.append(
                     f"the run ended in the middle of a git {work} in {checkout.top}"
                 )
             state = await self._state_of(checkout)
             if state is None:  # guard: lost-commits
-                kept.notices.append(
+                kept.warnings.append(
                     f"a command damaged git's private copy of {checkout.top}, so any commits or "
                     "stashes in it are lost. Your own repository is as it was"
                 )
@@ -104,7 +95,7 @@ class Commits:
             for name in sorted(set(state.hidden).intersection(self._hidden[checkout.private])):
                 # Once the user has taken the commit, git would track the file, which would show it.
                 self._secrets.keep_hidden(f"{checkout.top}/{name}")  # guard: hidden-in-git
-                kept.notices.append(
+                kept.warnings.append(
                     f"the run's commits have a placeholder for the hidden file {name}. If you take "
                     "them, do not commit the real one over it"
                 )
@@ -113,7 +104,7 @@ class Commits:
                 bundle = await self._bundle(checkout, state, folder())
             if state.new_in_all:
                 kept.bundle = kept.bundle or bundle
-            kept.notices += how_to_take(checkout.top, checkout.folder, state, bundle)
+            hand_over(checkout.top, checkout.folder, state, bundle, kept)
         return kept
 
     async def _touched(self, checkouts: Sequence[Checkout]) -> list[Checkout]:

@@ -19,8 +19,9 @@ from mini_agent.redaction import Redactor
 from mini_agent.sandbox import private_git
 from mini_agent.sandbox.arguments import helper, wrap
 from mini_agent.sandbox.bubblewrap import start_of_command, trial
-from mini_agent.sandbox.commits import Commits, Kept
+from mini_agent.sandbox.commits import Commits
 from mini_agent.sandbox.disarming import disarming
+from mini_agent.sandbox.handover import Kept
 from mini_agent.sandbox.hints import MAX_PROCESSES, Explainer, Network
 from mini_agent.sandbox.mounts import OWN_FOLDER, Plan, Planner, is_wide, repository_in_sight
 from mini_agent.sandbox.permissions import Permissions, with_defaults
@@ -121,9 +122,9 @@ class Confinement:
         await self._find_checkouts()
         kept = await self._commits.keep(self._git.checkouts, folder)
         await self._git.close_copies()
-        kept.notices += [*self._git.notices, *self._notices]
+        kept.warnings += [*self._git.notices, *self._notices]
         for top in self._git.dangling(self._findings.repositories):  # guard: loose-git
-            kept.notices.append(
+            kept.warnings.append(
                 f"the run made {top} as a worktree or submodule of its private copy, so git cannot "
                 "use it. Move it away; `git submodule update --init` then fetches a submodule"
             )

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _ID = r"[0-9a-f]{40}|[0-9a-f]{64}"
 _MERGE_MARKS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
@@ -12,6 +12,15 @@ UNFINISHED = {
     "rebase": ("rebase-merge", "rebase-apply"),
 }
 """While these last, the files are those of some other commit. Each leaves these marks."""
+
+
+@dataclass
+class Kept:
+    """`bundle` holds the commits of the first repository that has any. `commands` take them."""
+
+    bundle: str | None = None
+    commands: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -58,8 +67,8 @@ def has_any(git_folder: str, marks: tuple[str, ...]) -> bool:
     return any(os.path.lexists(f"{git_folder}/{mark}") for mark in marks)
 
 
-def how_to_take(top: str, git_folder: str, state: GitState, bundle: str) -> list[str]:
-    """Notices for the user of the checkout at `top`, whose real git folder is `git_folder`."""
+def hand_over(top: str, git_folder: str, state: GitState, bundle: str, kept: Kept) -> None:
+    """Add the notices for the checkout at `top`, whose real git folder is `git_folder`."""
     git = f"git -C {shlex.quote(top)}"
     fetch = f"{git} fetch -q"
     if os.path.exists(f"{top}/.gitmodules"):
@@ -67,9 +76,8 @@ def how_to_take(top: str, git_folder: str, state: GitState, bundle: str) -> list
     fetch += f" {shlex.quote(bundle)}"
     can_move_branch = state.follows and not has_any(git_folder, UNFINISHED["rebase"])
     for_branch = state.new_on_head if can_move_branch else 0
-    notices = []
     if for_branch:
-        notices.append(
+        kept.commands.append(
             f"to put the run's {for_branch} commit(s) on your branch: "
             f"{fetch} --tags HEAD && {_move_branch(git, git_folder, state)}"
         )
@@ -77,18 +85,17 @@ def how_to_take(top: str, git_folder: str, state: GitState, bundle: str) -> list
         moved = f"the run left the files in {top} as of commit {state.head[:12]}, not your HEAD"
         if can_move_branch:
             moved += f". To move your branch there: {_move_branch(git, git_folder, state)}"
-        notices.append(moved)
+        kept.warnings.append(moved)
     if state.new_in_all > for_branch:
         names = "'+refs/heads/*:refs/remotes/mini-agent/*'"
         if state.is_detached and state.new_on_head:
             names += " +HEAD:refs/remotes/mini-agent/detached"
-        notices.append(f"to fetch the run's other branches as mini-agent/*: {fetch} {names}")
+        kept.commands.append(f"to fetch the run's other branches as mini-agent/*: {fetch} {names}")
     for stash in state.stashes:
-        notices.append(
+        kept.warnings.append(
             "the run left changes in a stash, and your uncommitted work may be among them. To put "
             f"them back: {fetch} refs/stashes/{stash} && {git} stash apply FETCH_HEAD"
         )
-    return notices
 
 
 def _move_branch(git: str, git_folder: str, state: GitState) -> str:

@@ -17,8 +17,8 @@ from mini_agent.workspace.runner import CommandResult
 
 # These are imported when a command first runs, since many runs have none.
 if TYPE_CHECKING:
-    from mini_agent.sandbox.commits import Kept
     from mini_agent.sandbox.confinement import Confinement
+    from mini_agent.sandbox.handover import Kept
     from mini_agent.sandbox.scratch import Scratch
 
 _NO_OVERLAYS = (
@@ -117,7 +117,7 @@ class SandboxRunner:
                 return None
             kept = await self._confine().keep_commits(self._bundle_folder)
             if self._confine().has_overlays is False:
-                kept.notices.append(_NO_OVERLAYS)
+                kept.warnings.append(_NO_OVERLAYS)
             return kept
         finally:
             self._forget_run()

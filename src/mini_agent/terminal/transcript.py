@@ -101,7 +101,7 @@ def _ending(end: RunEnded, tally: RunTally) -> Iterator[Line]:
     exit_code = "" if end.exit_code is None else f" (exit {end.exit_code})"
     text = f"── {end.stop_reason}{exit_code}: {tally}"
     yield from (_GAP, Line(one_line(text), "green" if end.exit_code == 0 else "red"))
-    if end.commits:
-        yield Line(f"    its commits are in {one_line(end.commits, 400)}", "dim")
+    for command in end.how_to_take:
+        yield from block(command, None, "dim")
     if end.error:
         yield from block(end.error, None, "red")
