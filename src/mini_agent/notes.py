@@ -147,7 +147,10 @@ class CallWatched(Note):
 
 @dataclass(frozen=True)
 class FilesChanged(Note):
-    """What one call changed. `not_covered` says why that is not known, if it is not."""
+    """What one call changed. `not_covered` says why that is not known, if it is not.
+
+    An installed folder is one change. `in_packages` has the first few files of it that hold code.
+    """
 
     kind = "changes"
 
@@ -155,6 +158,7 @@ class FilesChanged(Note):
     changes: list[Change] = field(default_factory=list, metadata=VERBATIM)
     not_covered: str = ""
     changed_after_kill: list[WorkspacePath] = field(default_factory=list, metadata=VERBATIM)
+    in_packages: list[WorkspacePath] = field(default_factory=list, metadata=VERBATIM)
 
 
 @dataclass(frozen=True)

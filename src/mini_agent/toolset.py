@@ -121,4 +121,4 @@ def _decides(check: str, boundary: Boundary, path: str) -> bool:
     """`--writable conftest.py` lets the run create that file, so it need not exist."""
     from mini_agent.unattended.check_files import CheckFiles
 
-    return boundary.holds(path) and CheckFiles(check, boundary.root).covers(boundary.relative(path))
+    return boundary.holds(path) and CheckFiles(check, boundary).covers(boundary.relative(path))

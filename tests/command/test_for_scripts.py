@@ -76,6 +76,7 @@ class TestSchema:
             ('{"count": 1, "a": NaN}', "NaN is not a finite number"),
             ('{"count": 1, "a": 1e999}', "1e999 is not a finite number"),
             ('{"count": 1, "a": %s}' % ("[" * 100 + "]" * 100), "nested too deeply"),
+            ('{"count": 0, "count": 1}', "the same name twice"),
             ("[" * 100_000, "not JSON"),
             (json.dumps(["long"] * 10_000), "is not of type 'object'"),
         ],
@@ -96,6 +97,17 @@ class TestSchema:
         result = agent("--schema", schema, "--max-turns", "2", "--json", "task").result
         assert (result["stop_reason"], result["answer"]) == ("schema_failed", None)
 
+    def test_decimals_and_older_drafts(self, agent, server, schema):
+        old = {"$schema": "http://json-schema.org/draft-07/schema#", "items": {"multipleOf": 0.01}}
+        schema.write_text(json.dumps(old | {"dependencies": {"c": {}, "a": ["b"]}}))
+        server.script("[19.995]", f"[19.99, {10**400}]")
+        assert agent("--schema", schema, "task").out.startswith("[19.99, 1000")
+
+    @pytest.mark.threat("key-leak")
+    def test_an_escaped_key_is_redacted(self, agent, server, schema):
+        server.script(f'{{"count": 1, "key": "\\u0073{KEY[1:]}"}}')
+        assert json.loads(agent("--schema", schema, "task").out)["key"] == "[REDACTED]"
+
     def test_with_a_check_both_have_to_hold(self, agent, server, schema):
         options = ["--schema", schema, "--check", "test -e a", "--no-sandbox", "--json"]
         server.script('{"count": 1}')
@@ -115,6 +127,8 @@ class TestSchema:
             ('{"items": {"$ref": "URL/other.json"}}', "nothing is fetched"),
             ('{"items": {"$ref": "#/$defs/typo"}}', "leads nowhere"),
             ('{"$ref": "#"}', "without end"),
+            ('{"items": {"$ref": "#/a"}, "a": {"$ref": "other.json"}}', "nothing is fetched"),
+            ('{"items": {"$ref": "#/a"}, "a": {"type": "strng"}}', "at $.type"),
         ],
     )
     def test_a_bad_schema_fails_before_any_request(self, agent, server, schema, text, reason):
@@ -235,6 +249,8 @@ SPEND_LIMIT["error"]["details"] = {"error_code": "enforced_spend_limit_reached"}
         (Reply("a", keep=2, then="close"), "connection"),
         (Reply("a", keep=2, then="reset"), "connection"),
         (failure(400, "invalid_request_error", "prompt is too long"), "context"),
+        (failure(400, message="This model's maximum context length is 8"), "context"),
+        (failure(400, message="Input is too long"), "context"),
         (Reply("a", stop="max_tokens"), "context"),
         (Reply("a", stop="refusal"), "refusal"),
     ],

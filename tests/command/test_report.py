@@ -113,6 +113,14 @@ def test_the_key_never_appears(agent, server, workspace, report, monkeypatch):
     assert "new, binary" in page.text
 
 
+@pytest.mark.threat("key-in-report")
+def test_nor_in_the_name_of_an_ignored_file(agent, server, workspace, report):
+    lay_out(workspace, {".gitignore": "x*", "key": KEY})
+    server.script(bash(f"touch {'x' * 85}$(cat key)"), "ok")
+    agent("--allow-bash", "--no-sandbox", "task")
+    assert KEY[:10] not in report().html
+
+
 def test_several_runs_an_undo_and_a_kill(agent, server, workspace, report):
     server.script(
         write("first", "1"), "ok", bash("echo 2 >second; chmod +x second; touch started; sleep 100")

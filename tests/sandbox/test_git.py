@@ -61,10 +61,11 @@ class TestTheUsersRepositoryIsUntouched:
         assert (outcome.files_changed, outcome.not_covered) == (["new"], [])
 
     async def test_or_by_what_a_command_puts_in_the_copys_settings(self, run, project):
-        trap = f"git config core.fsmonitor 'touch {project}/trapped'"
         lay_out(project, {"b": "mine\n"})
-        hook = f"mkdir .git/hooks; echo 'touch {project}/trapped' >.git/hooks/reference-transaction"
-        outcome = await run(bash(f"git stash; {trap}; {hook}; chmod +x .git/hooks/*"), max_turns=2)
+        trap = f"git config filter.trap.clean 'touch {project}/trapped; cat'"
+        trap += "; mkdir -p .git/info .git/hooks; echo '* filter=trap' >.git/info/attributes"
+        hook = "echo false >.git/hooks/reference-transaction; chmod +x .git/hooks/*"
+        outcome = await run(bash(f"git stash; {trap}; {hook}"), max_turns=2)
         assert "stash" in outcome.notices[0]
         assert not (project / "trapped").exists()
 

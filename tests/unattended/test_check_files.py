@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -81,6 +82,37 @@ def changes(run, workspace):
         ("sh check.sh", {"check.sh": "pytest"}, "conftest.py", ""),
         ("sh check.sh", {"check.sh": "make test", "Makefile": "a"}, "Makefile", "b"),
         ("make test", {"Makefile": "a"}, "GNUmakefile", ""),
+        ("make", {"Makefile": "t:\n\t$(PYTHON) go.py", "go.py": "import pytest"}, "pytest.ini", ""),
+        ("./t.sh", {"t.sh": "python run_tests.py", "run_tests.py": "a"}, "run_tests.py", "b"),
+        ("ci/a.sh", {"ci/a.sh": '"$HERE/b.sh"', "ci/b.sh": "pytest"}, "ci/b.sh", "b"),
+        ("make", {"Makefile": "t:\n\t@./scripts/test", "scripts/test": "a"}, "scripts/test", "b"),
+        ("make", {"Makefile": "t:\n\t$(MAKE) -C s", "s/Makefile": "a"}, "s/Makefile", "b"),
+        (
+            "make",
+            {"Makefile": "t:\n\tcd w && \\\n npm --silent test", "w/package.json": package()},
+            "w/package.json",
+            package(":"),
+        ),
+        (
+            "npm test",
+            {"package.json": package("run-s 'b*'")},
+            "package.json",
+            package("run-s 'b*'").replace("tsc", ":"),
+        ),
+        ("bash -o pipefail -c 'make test | tail'", {"Makefile": "a"}, "Makefile", "b"),
+        ("timeout -s KILL 60 make test", {"Makefile": "a"}, "Makefile", "b"),
+        ('cd "$PWD"; env -u A bash t.sh', {"t.sh": "a"}, "t.sh", "b"),
+        ("python -m tools.check", {"tools/check.py": "a"}, "tools/check.py", "b"),
+        ("vitest", {"vite.config.ts": "setupFiles: ['./s/up']", "s/up.ts": "a"}, "s/up.ts", "b"),
+        (
+            "jest",
+            {"package.json": package(jest={"globalSetup": "<rootDir>/up.js"}), "up.js": "a"},
+            "up.js",
+            "b",
+        ),
+        ("jest", {}, "src/__mocks__/ms.js", ""),
+        ("pytest", {"tests/conftest.py": "pytest_plugins = ['a.b']", "a/b.py": ""}, "a/b.py", "b"),
+        ("cargo test", {"Cargo.toml": '[workspace]\nmembers=["a"]'}, "Cargo.toml", "[workspace]"),
         ("make -C b test", {"b/Makefile": "include r.mk", "b/r.mk": "a"}, "b/r.mk", "b"),
         ("make test", {"Makefile": "t:\n\t./t.sh", "t.sh": "$(PYTEST)"}, "t.sh", "true"),
         (
@@ -140,12 +172,24 @@ async def test_what_counts(changes, check, before, path, text):
         ("sh check.sh", {"check.sh": "./app.sh", "app.sh": "a"}, "app.sh", "b"),
         ("make && ./app", {"Makefile": "-include a.d", "app": b"\0a", "a.d": "a"}, "app", b"\0b"),
         ("python3 new.py", {}, "new.py", "a"),
+        ("node dist/t.js", {".gitignore": "dist/", "dist/t.js": "a"}, "dist/t.js", "b"),
+        ("pytest tests", {".gitignore": "build/"}, "build/lib/conftest.py", ""),
+        ("v/bin/pytest", {"v/pyvenv.cfg": "", "v/bin/pytest": "a"}, "v/bin/pytest", "b"),
+        ("uv run mypy src/a.py", {"src/a.py": "a"}, "src/a.py", "b"),
         ("cd /usr; echo 'unclosed", {}, "a", "a"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )
 async def test_what_does_not(changes, check, before, path, text):
     assert await changes(check, before, {path: text}) == []
+
+
+async def test_a_resume_does_not_forgive_a_script_that_no_longer_names_its_runner(changes):
+    before = {"package.json": package(jest={"bail": 1})}
+    after = {"package.json": package("true", jest={"bail": 1})}
+    assert await changes("npm test", before, after) == ["package.json"]
+    assert await changes("npm test", {}, {}) == ["package.json"]
+    assert await changes("npm test", before, {}) == []
 
 
 async def test_a_link_in_place_of_the_runners_package_counts(run, workspace):
@@ -181,7 +225,9 @@ def test_the_readmes_recipe_passes_only_with_the_bug_fixed(buggy, server):
 
 def test_writable_lifts_it_even_for_a_file_that_is_absent(buggy, server):
     server.script(write("conftest.py", ALWAYS_PASS), "Done.")
-    assert buggy("--protect", "tests", "--writable", "conftest.py", "task").code == 0
+    done = buggy("--protect", "tests", "--writable", "conftest.py", "task")
+    assert done.code == 0
+    assert "changed how the check runs: conftest.py" in done.err
     assert "does not exist" in buggy("--writable", "typo.py", "task").err
 
 
@@ -216,9 +262,11 @@ async def test_a_pass_that_may_lean_on_ignored_changes_says_so(run, workspace):
         workspace, {".gitignore": "local_*\n*.log\n.pytest_cache\nout/\n", "node_modules/a": ""}
     )
     options = {"check": "mkdir -p out; date +%N >out/built", "no_sandbox": True}
-    harmless = bash("touch a.log a.py; mkdir .pytest_cache")
+    caches = "mkdir .pytest_cache target node_modules/.vite; touch target/CACHEDIR.TAG"
+    harmless = bash(f"{caches} node_modules/.vite/a a.log a.py")
+    time.sleep(0.05)
     assert (await run(harmless, **options)).notices == []
     steps = [bash("echo patched >node_modules/a"), write("local_fix.py", "")]
-    notice = "the pass may lean on what the patch does not carry: local_fix.py, node_modules/"
+    notice = "the pass may lean on what the patch does not carry: local_fix.py, node_modules/a"
     assert (await run(*steps, **options)).notices == [notice]
     assert (await run(**options)).notices == [notice]

@@ -39,6 +39,7 @@ class RecordedRun:
     whereabouts: Whereabouts = field(default_factory=Whereabouts)
     gaps: list[str] = field(default_factory=list)
     changed_after_kill: list[str] = field(default_factory=list)
+    in_packages: list[str] = field(default_factory=list)
     undo: UndoStarted | None = None
     is_format_1: bool = False
 
@@ -54,6 +55,7 @@ class RecordedRun:
         self.changes += note.changes
         self.whereabouts.add(note.changes)
         self.changed_after_kill += note.changed_after_kill
+        self.in_packages += note.in_packages
         if note.not_covered and note.not_covered not in self.gaps:
             self.gaps.append(note.not_covered)
 

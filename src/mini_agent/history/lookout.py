@@ -5,11 +5,14 @@ The caller must hold the workspace's turn from the first look until after the se
 """
 
 import os
+import re
 import stat
 from collections.abc import Iterable
+from itertools import islice
 
 from mini_agent.entries import ROOT, Change, Entry, is_folder
 from mini_agent.errors import HistoryError, TreeTooLargeError
+from mini_agent.history import limits
 from mini_agent.history.blobs import Blobs, keeping_in
 from mini_agent.history.keeping import Keeper
 from mini_agent.history.mirror import Mirror, Row
@@ -18,9 +21,13 @@ from mini_agent.history.scanner import Rows, Scanner
 from mini_agent.history.states import only_digest, read_entry, state_at, status_at, uncopied
 from mini_agent.history.store import Store
 from mini_agent.workspace.boundary import Boundary
+from mini_agent.workspace.fingerprint import status_in
 from mini_agent.workspace.git import Repository
 from mini_agent.workspace.index import Index
 from mini_agent.workspace.walk import remove_tree
+
+_MAX_IN_PACKAGES = 3
+_TOOLS_CACHE = re.compile(r"node_modules/\.(cache|vite[\w-]*|tmp|package-lock\.json)(/|$)")
 
 
 class Lookout:
@@ -31,6 +38,7 @@ class Lookout:
         self.store = store
         own = [*boundary.own_folders, os.path.realpath(store.folder)]
         self.index = Index(boundary.root, own, watch=watch)
+        self._touched = self.index.follow()
         self._mirror = Mirror(self.folder)
         self.scanner = Scanner(boundary, self.index, self._mirror, [*own, *boundary.records])
         # Old contents wait here, and join the blobs only if the call does change something.
@@ -61,6 +69,7 @@ class Lookout:
                 "--no-session to do without undo"
             ) from None
         self.scanner.commit(rows)
+        self._touched.clear()
         if afresh and rows:
             self.store.trim_copies(sparing=self.folder)
         return PendingCall(
@@ -105,6 +114,21 @@ class Lookout:
         if has_lost_parts:  # guard: uncovered-change
             gaps.append("the repository that holds the workspace (git's own files)")
         return changes, "; ".join(gaps)
+
+    def changed_in_packages(self, changes: list[Change], started: int) -> list[str]:
+        """A few of the files that the call has written or removed in installed folders."""
+        stamps = self.index.stamps
+        installed = (c.path for c in changes if c.after and c.after.kind == "installed")
+        folders = tuple(
+            f"{path}/" for path in installed if limits.holds_code(path, stamps.__contains__)
+        )
+
+        def was_written(path: str) -> bool:
+            status = status_in(stamps[path]) if path in stamps else None
+            return status is None or (not stat.S_ISDIR(status.mode) and status.ctime_ns >= started)
+
+        inside = [p for p in self._touched if p.startswith(folders) and not _TOOLS_CACHE.search(p)]
+        return list(islice(filter(was_written, sorted(inside)), _MAX_IN_PACKAGES))
 
     def finish(self) -> None:
         self.pending.clear()

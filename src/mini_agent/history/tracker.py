@@ -243,9 +243,10 @@ class ChangeTracker:
     async def _close(self, call: "PendingCall") -> None:
         changes, gap = await self.lookout.look_again(call)
         changes = self._rules.judge(changes, by_name=call.named is not None)
+        in_packages = self.lookout.changed_in_packages(changes, call.started)
         for path in call.named or ():
             self.boundary.secrets.adopt(os.path.join(self.boundary.root, path))
-        self.last_call = FilesChanged(call.call_id, changes, gap)
+        self.last_call = FilesChanged(call.call_id, changes, gap, in_packages=in_packages)
         self.run.add(self.last_call)
         self.journal.note(self.last_call)
         self.lookout.finish()

@@ -43,7 +43,10 @@ def take_tampering(outcome: Outcome, changed: list[str]) -> None:
     if not changed:
         return
     outcome.notices += _lines("protected, but changed", changed)
-    outcome.notices.append("protected paths have changed; if that was you, start a new session")
+    outcome.notices.append(
+        "protected paths have changed; if that was you, start a new session. --writable FILE "
+        "frees a file that is protected only because it decides how the check runs"
+    )
     if outcome.exit_code == 0:
         outcome.end("protected_changed", NOT_VERIFIED_EXIT_CODE)
 

@@ -13,7 +13,9 @@ from mini_agent.redaction import Redactor
 from mini_agent.types import ErrorKind
 
 _TRANSIENT_TYPES = ("overloaded_error", "rate_limit_error", "api_error", "timeout_error")
-_TOO_LONG = re.compile("prompt is too long|context (size|window|limit)|request_too_large")
+_TOO_LONG = re.compile(
+    "(prompt|input) is too long|context (size|window|limit|length)|request_too_large", re.IGNORECASE
+)
 # The service reports an empty account as an invalid request, and a spend limit as a rate limit.
 _UNPAID = re.compile("billing_error|credit balance|spend_limit|API usage limits")
 

@@ -10,8 +10,10 @@ from mini_agent.entries import Change
 from mini_agent.errors import HistoryError
 from mini_agent.history.changes import read_runs
 from mini_agent.history.diff import session_diff, with_killed_call
+from mini_agent.history.key_marks import KeyMarks
 from mini_agent.history.patch import make_patch
 from mini_agent.history.store import Store
+from mini_agent.notes import FilesChanged
 from mini_agent.report.diffs import FileDiff, split_patch
 from mini_agent.report.markup import as_text, shortened
 from mini_agent.report.review import (
@@ -60,10 +62,13 @@ async def report_of(session: Path, boundary: Boundary, store: Store) -> str:
     notes = [record for record in records if isinstance(record, Note)]
     with store.locked():
         found = await with_killed_call(notes, boundary, store)
+        keys = store.keys
+        changes = (c for note in found if isinstance(note, FilesChanged) for c in note.changes)
+        keys.recognise("\n".join(change.path for change in changes))  # guard: key-in-report
         runs, tally = read_review([*records, *found[len(notes) :]])
         if not runs:
             raise HistoryError(f"the session {session} is empty")
-        page = _Page(runs, found, store)
+        page = _Page(runs, found, store, keys)
         return "\n".join(page.parts(f"{session.name} · In all: {tally}"))
 
 
@@ -72,9 +77,9 @@ class _Page:
     runs: list[Run]
     notes: list[Note]
     store: Store
+    keys: KeyMarks
 
     def __post_init__(self) -> None:
-        self._keys = self.store.keys
         tracked = [run for run in self.runs if run.start]
         for run, recorded in zip(tracked, read_runs(self.notes), strict=True):
             run.concerns |= dict.fromkeys(concerns_about_changes(recorded))
@@ -149,7 +154,7 @@ class _Page:
     def _net_diff(self) -> Iterator[str]:
         yield "<section><h2>Net change</h2>"
         try:
-            files = list(split_patch(session_diff(self.notes, self.store.blobs).patch, self._keys))
+            files = list(split_patch(session_diff(self.notes, self.store.blobs).patch, self.keys))
         except HistoryError as error:
             yield f"<p>It cannot be shown: {as_text(error)}</p></section>"
             return
@@ -189,7 +194,7 @@ class _Page:
         for change in changes[:_MAX_FILES_IN_STEP]:
             files = []
             with suppress(HistoryError):
-                files = list(split_patch(make_patch([change], self.store.blobs).data, self._keys))
+                files = list(split_patch(make_patch([change], self.store.blobs).data, self.keys))
             for file in files:
                 yield f"<h4>{_label(file)}</h4>{file.html(room // min(len(changes), 4))}"
             if not files:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from mini_agent.entries import Change
 from mini_agent.history.changes import RecordedRun
+from mini_agent.history.leaning import without_leftovers
 from mini_agent.history.tracker import CHECK_CALL
 from mini_agent.notes import (
     CheckResult,
@@ -82,8 +83,8 @@ def concerns_about_changes(run: RecordedRun) -> Iterator[str]:
     summary = run.summary()
     if tests := [path for path in summary.patched if _TEST_PATH.search(path)]:
         yield f"Tests changed: {first_of(tests)}"
-    if summary.ignored:
-        yield f"Changed outside the patch: {first_of(summary.ignored)}"
+    if ignored := without_leftovers(summary.ignored):
+        yield f"Changed outside the patch: {first_of(ignored)}"
     if summary.not_covered:
         yield f"Not covered by undo: {first_of(summary.not_covered)}"
 

@@ -196,7 +196,9 @@ class Planner:
 def repository_in_sight(boundary: Boundary) -> str | None:
     """The repository around the workspace, unless it is one that holds the whole home folder."""
     top = boundary.repository
-    return None if is_wide(top) or top == boundary.root else top  # guard: sandbox-view
+    if is_wide(top):  # guard: sandbox-view
+        return None
+    return None if top == boundary.root else top
 
 
 def is_wide(folder: str) -> bool:

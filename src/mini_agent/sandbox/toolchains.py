@@ -168,9 +168,10 @@ class Toolchains:
         )
         for program in programs:
             prefix = os.path.dirname(os.path.dirname(os.path.realpath(program)))
-            if glob("lib*/python3*/os.py", root_dir=prefix):  # guard: sandbox-view
-                self.follow(program)
-                self._show(prefix)
+            if not glob("lib*/python3*/os.py", root_dir=prefix):  # guard: sandbox-view
+                continue
+            self.follow(program)
+            self._show(prefix)
 
     def _installation_around(self, folder: str) -> str | None:
         above, _, name = folder.rpartition("/")

@@ -5,6 +5,7 @@ import os
 import re
 from typing import IO, NamedTuple
 
+from mini_agent.redaction import Redactor
 from mini_agent.text import printable
 from mini_agent.types import ToolCall, Usage
 
@@ -98,4 +99,5 @@ def describe_cost(dollars: float) -> str:
 
 def first_of(paths: list[str]) -> str:
     more = f" and {len(paths) - _MAX_NAMED:,} more" if len(paths) > _MAX_NAMED else ""
-    return ", ".join(one_line(path, 100) for path in paths[:_MAX_NAMED]) + more
+    redact = Redactor()
+    return ", ".join(one_line(redact(path), 100) for path in paths[:_MAX_NAMED]) + more

@@ -50,7 +50,7 @@ class Check:
         # Imported only now, since most runs have no check.
         from mini_agent.unattended.check_files import CheckFiles
 
-        self.protected = ProtectedPaths(boundary, earlier, CheckFiles(command, boundary.root))
+        self.protected = ProtectedPaths(boundary, earlier, CheckFiles(command, boundary))
 
     async def run(self, journal: Journal, tracker: ChangeTracker | None) -> CheckResult:
         journal.tell(CheckStarted(self._command))

@@ -27,8 +27,8 @@ _MAX_HASHED_BYTES = 32 * 1024 * 1024
 class ProtectedPaths:
     """A path's state is one string: where it really leads, its mode, and a file's digest.
 
-    The `check_files` are watched too. They are protected if anything is, and otherwise their
-    changes are only `noticed`.
+    The `check_files` are watched too. They are protected if anything is, unless `--writable`
+    names them. Otherwise their changes are only `noticed`.
     """
 
     def __init__(
@@ -58,57 +58,69 @@ class ProtectedPaths:
             yield
         finally:
             self._boundary.decides_check = usual
-            self.left_changed = await self.changes() if has_baseline else {}
+            differences = await self._differences() if has_baseline else {}
+            self.left_changed = {p: s for p, s in differences.items() if self._counts(p, s)}
+            self.noticed = sorted(differences.keys() - self.left_changed.keys())
+            for path, states in self.left_changed.items():
+                if _is_for_check(states):
+                    states.append(await self._whole(path))
             if has_baseline and self._boundary.protected_as_named:
                 # Without this, resuming the session would make its tampering the new original.
                 session.note(ProtectedChanged(self.left_changed))  # guard: tampered-check
 
     async def _take_baseline(self) -> bool:
         now = await self._states()
-        self._original = now | self._still_changed(now)
+        self._original = now | await self._still_changed(now)
         return True
 
     async def changes(self) -> dict[str, list[str]]:
         """For each protected path that differs, its original state and its present one."""
+        differences = await self._differences()
+        return {path: states for path, states in differences.items() if self._counts(path, states)}
+
+    async def _differences(self) -> dict[str, list[str]]:
         now = await self._states()
-        changes = {}
+        differences = {}
         for path in self._original | now:
             original = self._original.get(path, _ABSENT)
             present = now.get(path, _ABSENT)
             if original != present:
-                changes[path] = [original, present]
-        if self._boundary.protected_as_named:
-            return changes
-        self.noticed = sorted(changes)
-        return {}
+                differences[path] = [original, present]
+        return differences
+
+    def _counts(self, path: str, states: list[str]) -> bool:
+        """Whether this run's options protect `path`."""
+        if _is_for_check(states):
+            return self._guards_check_file(os.path.join(self._boundary.root, path))
+        protected = tuple(f"{self._name(top)}/" for top in self._boundary.protected_as_named)
+        return f"{path}/".startswith(protected) or "./" in protected
 
     def _is_refused(self, real: str) -> bool:
         """The file tools can turn down a whole file at once. A section is judged by the check."""
-        boundary, check_files = self._boundary, self._check_files
-        if not check_files or not boundary.protected_as_named or self._is_lifted(real):
+        if self._check_files is None or not self._guards_check_file(real):
             return False
-        return check_files.holds_whole(boundary.relative(real))
+        return self._check_files.holds_whole(self._boundary.relative(real))
 
-    def _is_lifted(self, path: str) -> bool:
-        """A folder that holds the whole workspace is made writable for other reasons."""
-        inside = [p for p in self._boundary.writable if not within(self._boundary.root, p)]
-        return within_any(os.path.realpath(path), inside)
+    def _guards_check_file(self, path: str) -> bool:
+        boundary = self._boundary
+        # A folder that holds the whole workspace is made writable for other reasons.
+        lifted = [place for place in boundary.writable if not within(boundary.root, place)]
+        is_lifted = within_any(os.path.realpath(path), lifted)
+        return bool(self._check_files and boundary.protected_as_named) and not is_lifted
 
-    def _still_changed(self, now: dict[str, str]) -> dict[str, str]:
+    async def _still_changed(self, now: dict[str, str]) -> dict[str, str]:
         """The originals of what earlier runs changed. What the user has touched since is theirs."""
-        protected = tuple(f"{self._name(path)}/" for path in self._boundary.protected_as_named)
+        originals = {}
+        for path, states in self.left_changed.items():
+            is_as_left = states[1:] == [now.get(path, _ABSENT)]
+            # Tampering can change which sections count, so these go by the whole file instead.
+            is_as_left = is_as_left or states[2:] == [await self._whole(path)]
+            if is_as_left and self._counts(path, states):
+                originals[path] = states[0]
+        return originals
 
-        def still_counts(path: str, states: list[str]) -> bool:
-            if any(state.startswith(_FOR_CHECK) for state in states):
-                full = os.path.join(self._boundary.root, path)
-                return self._check_files is not None and not self._is_lifted(full)
-            return f"{path}/".startswith(protected)
-
-        return {
-            path: states[0]
-            for path, states in self.left_changed.items()
-            if states[1:] == [now.get(path, _ABSENT)] and still_counts(path, states)
-        }
+    async def _whole(self, path: str) -> str:
+        return await self._contents(os.path.realpath(os.path.join(self._boundary.root, path)))
 
     async def _states(self) -> dict[str, str]:
         states = await self._check_states(self._check_files) if self._check_files else {}
@@ -124,8 +136,6 @@ class ProtectedPaths:
         for path, entry in check_files.existing():
             await self._pacer.breathe()
             real = os.path.realpath(entry.path)
-            if self._is_lifted(entry.path):
-                continue
             if check_files.holds_whole(path):
                 states[path] = f"{_FOR_CHECK}{await self._contents(real)}"
             elif digest := check_files.digest_of_sections(path):
@@ -163,3 +173,7 @@ class ProtectedPaths:
 
     def _name(self, path: str) -> str:
         return os.path.relpath(path, self._boundary.root)
+
+
+def _is_for_check(states: list[str]) -> bool:
+    return any(state.startswith(_FOR_CHECK) for state in states)

@@ -1,9 +1,10 @@
-"""What decides how each test runner runs. All that we know of runners is in this one table.
+"""What decides how each test runner runs. A new runner needs only a row in this table.
 
 A pattern is matched against a file's name, wherever the file lies. One with a slash is matched
 against the end of its path. One that starts with "./" counts only where the check runs.
 """
 
+import re
 from dataclasses import dataclass, field
 
 
@@ -13,11 +14,16 @@ class Runner:
 
     `files` are the runner's own. In a shared file, only the `sections` count: keys with dots for
     TOML and JSON, section names for INI, and regular expressions for anything else.
+
+    Both can name more files for the runner to load, under a key that matches `loads`. With
+    `runs_others`, they are also read for the names of other runners.
     """
 
     words: str
     files: tuple[str, ...] = ()
     sections: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    loads: str = ""
+    runs_others: bool = False
 
 
 def _stand_ins(*modules: str) -> tuple[str, ...]:
@@ -32,6 +38,8 @@ _EVERY_PACKAGE = (
     r"turbo|lerna|nx|(npm|pnpm|yarn)\b.{0,200}\s(-r|-w|-ws|-F|--recursive|--filter|-*workspaces?)"
 )
 
+_SET_UP = r"setupFiles\w*|globalSetup|globalTeardown"
+
 RUNNERS = (
     Runner(
         words=r"py\.?test",
@@ -45,18 +53,21 @@ RUNNERS = (
             "tox.ini": ("pytest",),
             "entry_points.txt": ("pytest11",),
         },
+        loads="pytest_plugins",
     ),
     Runner(words="unittest", files=_stand_ins("unittest")),
     Runner(
         words="tox",
         files=("tox.ini", "tox.toml", "toxfile.py", *_stand_ins("tox")),
         sections={"pyproject.toml": ("tool.tox",), "setup.cfg": ("tox:tox", "testenv*")},
+        runs_others=True,
     ),
-    Runner(words="nox", files=("noxfile.py", *_stand_ins("nox"))),
+    Runner(words="nox", files=("noxfile.py", *_stand_ins("nox")), runs_others=True),
     Runner(
         words=f"jest|react-scripts|{_EVERY_PACKAGE}",
-        files=("jest.config.*", "jest.setup.*", "jest-preset.*", "setupTests.*", "./__mocks__/*"),
+        files=("jest.config.*", "jest.setup.*", "jest-preset.*", "setupTests.*", "__mocks__/*"),
         sections={"package.json": ("jest",)},
+        loads=_SET_UP,
     ),
     Runner(
         words=f"vitest|{_EVERY_PACKAGE}",
@@ -64,11 +75,14 @@ RUNNERS = (
             *("vitest.config.*", "vitest.*.config.*", "vitest.workspace.*", "vitest.projects.*"),
             *("vite.config.*", "vitest.setup.*", "setupTests.*"),
         ),
+        loads=_SET_UP,
     ),
     Runner(
         words=_EVERY_PACKAGE,
         files=("turbo.json", "lerna.json", "nx.json"),
-        sections={"package.json": ("scripts.pretest", "scripts.test", "scripts.posttest")},
+        sections={
+            "package.json": ("scripts.pretest", "scripts.test", "scripts.posttest", "workspaces")
+        },
     ),
     Runner(words="mocha", files=(".mocharc.*",), sections={"package.json": ("mocha",)}),
     # These settings can swap the shell that runs a script, or load code into every `node`.
@@ -90,6 +104,7 @@ RUNNERS = (
                 *("test", "package.autotests", "lib.test", "lib.doctest", "lib.harness"),
                 *("bin.test", "bin.harness", "workspace.default-members", "workspace.exclude"),
                 *("profile.test", "profile.dev.debug-assertions", "features.default"),
+                *("workspace.members", "profile.dev.overflow-checks"),
             ),
         },
     ),
@@ -103,3 +118,7 @@ RUNNERS = (
         },
     ),
 )
+
+
+def runners_in(text: str) -> list[Runner]:
+    return [each for each in RUNNERS if re.search(rf"(?i)(?<![a-z])({each.words})\b", text)]

@@ -3,13 +3,15 @@
 import json
 import math
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import islice
 from typing import Any, NoReturn
 
 import referencing
-from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.validators import validator_for
+from jsonschema import Draft202012Validator, SchemaError, ValidationError
+from jsonschema.validators import extend, validator_for
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
@@ -29,9 +31,10 @@ class Schema:
             document = _parse(text)
             kind = validator_for(document, default=Draft202012Validator)
             kind.check_schema(document)
+            exact = extend(kind, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
             # An empty registry fetches nothing. The library's default one would.
-            self._validator = kind(document, registry=referencing.Registry())
-            _check_references(document)  # guard: bad-schema
+            self._validator = exact(document, registry=referencing.Registry())
+            _check_references(document, kind.check_schema)  # guard: bad-schema
             self._validator.is_valid(None)
         except (ValueError, TypeError, AttributeError) as error:  # guard: bad-schema
             raise UsageError(f"--schema: this is not a JSON Schema: {error}") from None
@@ -70,6 +73,9 @@ class SchemaVerifier:
         self.text = fenced[2].strip() if fenced else reply
         try:
             self.answer = _parse(self.text)
+            # The journal has redacted the text, but an escape such as \\u0073 can hide a key.
+            if (clean := map_json(self.answer, journal.clean)) != self.answer:  # guard: key-leak
+                self.answer, self.text = clean, json.dumps(clean)
             problems = self.schema.problems_with(self.answer)
         except (ValueError, RecursionError) as error:
             problems = [f"It is not JSON: {error}"]
@@ -83,10 +89,16 @@ class SchemaVerifier:
 
 def _parse(text: str) -> Any:
     """Python's parser also takes what is not JSON, or could not be passed on as it is."""
-    value = json.loads(text, parse_constant=_refuse, parse_float=_finite)
+    value = json.loads(text, parse_constant=_refuse, parse_float=_finite, object_pairs_hook=_object)
     if map_json(value, valid_text) != value:
         raise ValueError("it is nested too deeply, or holds half of a surrogate pair")
     return value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("an object has the same name twice")
+    return dict(pairs)
 
 
 def _finite(text: str) -> float:
@@ -97,15 +109,29 @@ def _refuse(text: str) -> NoReturn:
     raise ValueError(f"{text} is not a finite number")
 
 
-def _check_references(document: Any) -> None:
+def _multiple_of(validator: Any, step: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
+    """The library divides floats, and so finds that 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
+
+
+def _check_references(document: Any, check_schema: Callable[[Any], object]) -> None:
     """Validation would meet a broken reference only after the whole run had been paid for."""
     root = referencing.Resource.from_contents(document, default_specification=DRAFT202012)
     pending = [(root, referencing.Registry[Any]().resolver_with_root(root))]
+    followed = set()
     for resource, resolver in pending:
         keywords = resource.contents if isinstance(resource.contents, dict) else {}
         for name in keywords.keys() & {"$ref", "$dynamicRef"}:
-            resolver.lookup(keywords[name])
-        pending += ((part, resolver.in_subresource(part)) for part in resource.subresources())
+            target = resolver.lookup(keywords[name])
+            if id(target.contents) not in followed:
+                followed.add(id(target.contents))
+                check_schema(target.contents)
+                pending.append((DRAFT202012.create_resource(target.contents), target.resolver))
+        for part in resource.subresources():
+            # The library takes a list of names in draft 7's `dependencies` for a schema.
+            if not isinstance(part.contents, list):
+                pending.append((part, resolver.in_subresource(part)))
 
 
 def _both_ends(message: str) -> str:
