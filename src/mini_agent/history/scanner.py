@@ -22,7 +22,7 @@ from mini_agent.history import limits
 from mini_agent.history.mirror import NOT_IN_PACK, Mirror, Row
 from mini_agent.history.states import only_digest, read_entry, uncopied
 from mini_agent.workspace.boundary import Boundary
-from mini_agent.workspace.fingerprint import Status, is_settled, status_in, version_of
+from mini_agent.workspace.fingerprint import Status, is_settled, mode_in, status_in, version_of
 from mini_agent.workspace.git import Repository
 from mini_agent.workspace.ignore import IgnoreRules
 from mini_agent.workspace.index import Index
@@ -121,7 +121,7 @@ class Scanner:
                 row = self._precious_row(path, look) if look.vanished and path in stamps else None
                 if row or path in known:
                     look.rows[path] = row
-            elif stat.S_ISDIR(status_in(stamps[path]).mode):
+            elif stat.S_ISDIR(mode_in(stamps[path])):
                 look.rows[path] = self._folder_row(path, look)
             else:
                 look.files.append(path)

@@ -48,6 +48,11 @@ def status_in(stamp: bytes) -> Status:
     return Status._make(_STAMP.unpack(stamp))
 
 
+def mode_in(stamp: bytes) -> int:
+    """Several times quicker than `status_in`, for a look at every path of a tree."""
+    return int.from_bytes(stamp[:4], "little")
+
+
 def version_of(status: Status) -> str:
     """The part of a stamp that stays the same when the file is moved, even to another disk."""
     if stat.S_ISDIR(status.mode):

@@ -23,6 +23,8 @@ _SECRET_PATTERN = re.compile(
     r"|(service[-_]?account|client_secret).*\.json"
     r"|\.env(rc\.|[-_]).*"
 )
+# Every path of a tree is judged, and most are source code. This spares them the rest.
+_SOURCE_ENDS = (".py", ".js", ".ts", ".go", ".rs", ".java", ".c", ".h", ".md")
 _SECRET_PLACES = ("/.kube/config", "/.docker/config.json")
 # Public certificates, which conda keeps outside any folder of packages.
 _PUBLIC_NAMES = ("cacert.pem", "ca-bundle.pem")
@@ -43,6 +45,8 @@ def looks_secret(path: str) -> bool:
 
 
 def has_secret_name(path: str) -> bool:
+    if path.endswith(_SOURCE_ENDS):
+        return False
     name = path.rpartition("/")[2].lower()
     if name.endswith(_BACKUP_ENDS):
         name = name[:-1] if name.endswith("~") else name.rpartition(".")[0]

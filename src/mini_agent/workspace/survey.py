@@ -16,7 +16,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from mini_agent.workspace.boundary import Boundary
-from mini_agent.workspace.fingerprint import status_in
+from mini_agent.workspace.fingerprint import mode_in, status_in
 from mini_agent.workspace.index import Index
 from mini_agent.workspace.names import (
     has_secret_name,
@@ -124,7 +124,7 @@ class Survey:
             for name in changed:
                 path = prefix + name
                 stamp = index.stamps.get(name)
-                mode = status_in(stamp).mode if stamp else 0
+                mode = mode_in(stamp) if stamp else 0
                 if stamp and (stat.S_ISSOCK(mode) or self._matters(path)):
                     self._special[path] = mode
                 else:
@@ -146,7 +146,7 @@ class Survey:
         affects_others = any(path.endswith((".git", "/index", "/pyvenv.cfg")) for path in changed)
         if affects_others:
             changed = changed.union(self._special)
-        for path in changed:
+        for path in changed & (self._special.keys() | self._secret.keys()):
             if path in self._special and secrets.is_secret_by_name(path):
                 self._secret[path] = identity_of(path)
             else:
