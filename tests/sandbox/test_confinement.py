@@ -12,7 +12,7 @@ import pytest
 from mini_agent import MiniAgentError
 from mini_agent.sandbox import arguments, confinement, runner
 from mini_agent.workspace.names import ENV_TEMPLATES
-from tests.support.files import HOLD_LOCK, commit_all, lay_out, tree, wait_for_no_orphan
+from tests.support.files import HOLD_LOCK, commit_all, lay_out, lock_is_free, tree
 from tests.support.server import bash
 
 pytestmark = pytest.mark.sandbox
@@ -151,7 +151,7 @@ class TestIsolation:
 
     async def test_a_daemon_dies_with_the_call(self, shell, workspace):
         await shell().ok(bash(f"{HOLD_LOCK}; setsid sleep 10 >/dev/null 2>&1 & sleep 0.1"))
-        wait_for_no_orphan(workspace)
+        assert lock_is_free(workspace)
 
 
 async def test_a_history_file_that_links_to_dev_null_breaks_nothing(shell, home):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -241,6 +242,17 @@ class TestCaches:
         outcome = await run(bash(f"{command}; touch ~/.cache/uv/new"), allow_network=network)
         assert outcome.results == [f"{listing}[exit status 0]"]
         assert "bubblewrap 0.11" in outcome.notices[0]
+
+    async def test_java_gets_the_accounts_even_if_home_is_elsewhere(
+        self, shell, workspace, tmp_path, monkeypatch
+    ):
+        account = tmp_path / "account"
+        lay_out(account, {".m2/repository/old": ""})
+        monkeypatch.setattr("pwd.getpwuid", lambda user: SimpleNamespace(pw_dir=str(account)))
+        look = bash(f"test -e {account}/.m2/repository/old")
+        await shell().error(look)
+        lay_out(workspace, {"service/pom.xml": ""})
+        await shell().ok(look)
 
     async def test_a_writable_one_is_the_users_own(self, shell, home):
         lay_out(home, {".cache/pip/old": ""})

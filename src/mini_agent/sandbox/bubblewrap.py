@@ -1,9 +1,12 @@
-"""Finding bubblewrap, and saying why it cannot start."""
+"""Finding bubblewrap, starting it, and knowing when it has ended."""
 
 import os
+import re
+import select
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from mini_agent.errors import SandboxError
 from mini_agent.redaction import Redactor
@@ -15,6 +18,7 @@ WAY_OUT = "Or pass --no-sandbox (sandbox=False in Python) to run commands unconf
 # --new-session keeps the sandbox's first process in the group that the runner kills.
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
 _TRIAL_SECONDS = 30
+_ENDING_MILLISECONDS = 5000
 _WHOLE_HOST = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
 
 
@@ -31,6 +35,28 @@ async def trial(boundary: Boundary, options: Sequence[str] = ()) -> CommandResul
     folders = [path for path in os.get_exec_path() if not boundary.can_redirect(path)]
     environment = {"PATH": os.pathsep.join([os.defpath, *folders])}
     return await run_shell(prefix, ":", "/", environment, _TRIAL_SECONDS, Redactor())
+
+
+@contextmanager
+def until_all_have_ended() -> Iterator[int]:
+    """Yields a descriptor for `--info-fd`. The block's end waits for the sandbox's last process.
+
+    Bubblewrap exits as soon as the command has. The kernel then kills what is left, which takes a
+    moment, and a process could still write a file in it. The sandbox's first process goes last.
+    """
+    reader, writer = os.pipe()
+    try:
+        yield writer
+    finally:
+        os.close(writer)
+        os.set_blocking(reader, False)
+        # The process may be gone already, and an old kernel or Python has no `pidfd_open`.
+        with open(reader, "rb", buffering=0) as info, suppress(OSError, AttributeError):
+            if first := re.search(rb'"child-pid": (\d+)', info.read(4096) or b""):
+                with open(os.pidfd_open(int(first[1])), "rb", buffering=0) as process:
+                    ending = select.poll()
+                    ending.register(process, select.POLLIN)
+                    ending.poll(_ENDING_MILLISECONDS)
 
 
 def why_it_cannot_start(said: str) -> SandboxError:

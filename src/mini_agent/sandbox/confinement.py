@@ -18,7 +18,7 @@ from mini_agent.notes import HostContacted
 from mini_agent.redaction import Redactor
 from mini_agent.sandbox import private_git
 from mini_agent.sandbox.arguments import helper, wrap
-from mini_agent.sandbox.bubblewrap import start_of_command, trial
+from mini_agent.sandbox.bubblewrap import start_of_command, trial, until_all_have_ended
 from mini_agent.sandbox.commits import Commits
 from mini_agent.sandbox.disarming import disarming
 from mini_agent.sandbox.handover import Kept
@@ -183,14 +183,15 @@ class Confinement:
             prefix, environment = self._prefix(plan, scratch, start, environment)
             if self._permissions.network:
                 prefix.append("--share-net")
+            info = stack.enter_context(until_all_have_ended())
             running = run_shell(
-                [*prefix, "--"],
+                [*prefix, "--info-fd", str(info), "--"],
                 command,
                 "/",
                 environment,
                 timeout,
                 self._redact,
-                pass_fds=descriptors,
+                pass_fds=[*descriptors, info],
                 if_we_die=if_we_die or None,
             )
             result = await unless_signalled(running, is_full)

@@ -52,7 +52,8 @@ OTHER_CACHES = (
     *(".gradle/caches", ".gradle/wrapper", ".gradle/jdks", ".ivy2/cache"),
 )
 _JAVAS = (".m2", ".gradle", ".ivy2")
-"""Java looks in the account's home folder, whatever HOME says."""
+"""Java looks in the account's home folder, whatever HOME says. Other projects do not need it."""
+_JAVA_BUILDS = ("pom.xml", "*.gradle*", "*.sbt", "*/pom.xml", "*/*.gradle*")
 _VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT", *CERTIFICATE_VARIABLES)
 _LIST_VARIABLES = ("LD_LIBRARY_PATH", "PKG_CONFIG_PATH")
 _SHARED_BY_TOOLS = (".local", ".local/share", ".config", ".cache", "go", ".cargo", ".gradle")
@@ -94,10 +95,11 @@ class Toolchains:
         for _, entry in walk(boundary.root, enter=lambda folder: False):
             if not entry.is_file(follow_symlinks=False):
                 self._show_environment(entry.path)
+        uses_java = any(glob(build, root_dir=boundary.root) for build in _JAVA_BUILDS)
         self.caches = {
             self.follow(place): name in READABLE_CACHES
             for name in (*READABLE_CACHES, *OTHER_CACHES)
-            for place in places_of([name], in_every_home=name.startswith(_JAVAS))
+            for place in places_of([name], in_every_home=uses_java and name.startswith(_JAVAS))
             if os.path.isdir(place) and not self._is_too_wide(os.path.realpath(place))
         }
         """Each cache, and whether it is of any use when it cannot be written."""
