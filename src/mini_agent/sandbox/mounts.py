@@ -38,7 +38,7 @@ from typing import Literal
 from mini_agent.errors import SandboxError
 from mini_agent.sandbox.toolchains import TEMPORARY_FOLDERS, Toolchains
 from mini_agent.workspace.boundary import Boundary
-from mini_agent.workspace.home import home_folders, named_homes
+from mini_agent.workspace.home import home_folders
 from mini_agent.workspace.names import is_public
 from mini_agent.workspace.paths import ancestors, within, within_any
 
@@ -104,8 +104,7 @@ class Planner:
         """
         boundary, toolchains = self._boundary, self._toolchains
         plan = Plan({"/": "blank"}, {})
-        homes = [toolchains.follow(home) for home in named_homes() if os.path.isabs(home)]
-        for folder in sorted(("/tmp", *homes, *toolchains.moved)):
+        for folder in sorted(("/tmp", *toolchains.homes)):
             is_systems = folder == "/" or within_any(folder, ("/dev", "/proc"))
             if not is_systems and not within_any(folder, toolchains.shown):
                 plan.kinds[folder] = "scratch"

@@ -19,7 +19,13 @@ from contextlib import suppress
 from glob import glob
 
 from mini_agent.workspace.boundary import Boundary
-from mini_agent.workspace.home import home_folders, moved_folders, places_of
+from mini_agent.workspace.home import (
+    chosen_home,
+    home_folders,
+    moved_folders,
+    named_homes,
+    places_of,
+)
 from mini_agent.workspace.names import is_env_name, looks_secret
 from mini_agent.workspace.paths import KERNEL_FOLDERS, links_on_the_way, within, within_any
 from mini_agent.workspace.runner import CERTIFICATE_VARIABLES
@@ -103,8 +109,9 @@ class Toolchains:
             if os.path.isdir(place) and not self._is_too_wide(os.path.realpath(place))
         }
         """Each cache, and whether it is of any use when it cannot be written."""
-        self.moved = [self.follow(place) for place in moved_folders().values()]
-        """Folders that would be in the home folder, but for a variable."""
+        homes = named_homes() if uses_java else {chosen_home()}
+        self.homes = [self.follow(place) for place in (*homes, *moved_folders().values()) if place]
+        """Where tools expect to write: the home folder, and what variables have moved out of it."""
 
     def follow(self, path: str) -> str:
         """The real path. Commands will be able to reach it by `path` too."""

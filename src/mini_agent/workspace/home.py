@@ -42,7 +42,7 @@ MOVED_BY = {
 
 def named_homes() -> set[str]:
     """`HOME` can differ from the account's home, and programs such as ssh use the latter."""
-    homes = {_chosen_home()}
+    homes = {chosen_home()}
     with suppress(KeyError):
         homes.add(pwd.getpwuid(os.getuid()).pw_dir)
     return homes
@@ -61,7 +61,7 @@ def moved_folders() -> dict[str, str]:
 
 def places_of(names: Iterable[str], *, in_every_home: bool = True) -> list[str]:
     """Everywhere that these names, which start at the home folder, may be."""
-    homes = named_homes() if in_every_home else {_chosen_home()}
+    homes = named_homes() if in_every_home else {chosen_home()}
     bases = [("", home) for home in sorted(homes)]
     bases += [(f"{folder}/", place) for folder, place in moved_folders().items()]
     return [
@@ -72,5 +72,6 @@ def places_of(names: Iterable[str], *, in_every_home: bool = True) -> list[str]:
     ]
 
 
-def _chosen_home() -> str:
+def chosen_home() -> str:
+    """The one that HOME names."""
     return os.path.abspath(os.path.expanduser("~"))
