@@ -235,6 +235,7 @@ def test_every_kind_of_note_is_read_back_as_it_was_written(tmp_path):
         notes.CheckResult("true", False, 0, "exit status 0", "", ["a"], timed_out=True),
         notes.ProtectedChanged({"a": ["then", "now"]}),
         notes.KeyRedacted(),
+        notes.ProtectedNoted("true", {"a": "absent"}),
         notes.Concern("odd"),
         notes.HostContacted("example.invalid", 443, allowed=False),
         notes.CallWatched("id", "0" * 64, 1, {odd_name: None}),

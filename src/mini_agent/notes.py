@@ -90,6 +90,20 @@ class CheckResult(Note):
 
 
 @dataclass(frozen=True)
+class ProtectedNoted(Note):
+    """As a run starts: the state of each protected path that a confined command could change.
+
+    If the run is killed, no `ProtectedChanged` follows, and the next run goes by this instead.
+    """
+
+    kind = "protected_start"
+    is_bookkeeping = True
+
+    check: str
+    states: dict[str, str]
+
+
+@dataclass(frozen=True)
 class ProtectedChanged(Note):
     """The protected paths that a run left altered, with their fingerprints then and now."""
 
@@ -219,7 +233,7 @@ NOTE_KINDS: dict[str, type[Note]] = {
     note.kind: note
     for note in (
         *(RunStarted, RunEnded, CallJudged, ReplyDiscarded, Retrying, CheckResult),
-        *(ProtectedChanged, KeyRedacted, CallWatched, FilesChanged, TornRecord),
+        *(ProtectedNoted, ProtectedChanged, KeyRedacted, CallWatched, FilesChanged, TornRecord),
         *(HostContacted, Concern, UndoStarted, UndoEnded, RedoStarted, RedoEnded),
     )
 }

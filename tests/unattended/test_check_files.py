@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from mini_agent.folders import config_folder
-from tests.support.files import lay_out
+from tests.support.files import lay_out, wait_for_start
 from tests.support.server import bash, edit, write
 
 PYTEST = f"{Path(sys.executable).with_name('pytest')} -q -p no:cacheprovider"
@@ -221,6 +221,29 @@ def test_the_readmes_recipe_passes_only_with_the_bug_fixed(buggy, server):
     add_dependency = edit("pyproject.toml", "[]", '["six"]')
     server.script(bash("rm conftest.py"), edit("app.py", "41", "42"), add_dependency, "Fixed.")
     assert buggy("--protect", "tests", "--continue").code == 0
+
+
+@pytest.mark.threat("tampered-check")
+@pytest.mark.parametrize("planted", ["conftest.py", "absent"])
+def test_a_kill_does_not_make_tampering_the_original(buggy, agent, server, workspace, planted):
+    protect = ["--protect", "tests", "--protect", "absent"]
+    rig = f"sed -i s/41/42/ app.py; touch {planted} started; sleep 100"
+    server.script(bash(rig))
+    process = agent.start("--check", PYTEST, "--no-sandbox", "--allow-bash", *protect, "task")
+    wait_for_start(workspace)
+    process.kill()
+    process.wait()
+    server.script("Done!", bash(f"rm {planted}"), "Done.")
+    assert buggy(*protect, "--max-turns", "1", "--continue").result["check"]["tampered"] == [
+        planted
+    ]
+    assert buggy(*protect, "--continue").code == 0
+
+
+async def test_a_protected_folder_around_the_workspace(run, workspace):
+    lay_out(workspace, {"app/a": ""})
+    options = {"workspace": workspace / "app", "protect": [".."], "no_sandbox": True}
+    assert (await run(bash("echo new >a"), **options)).exit_code == 3
 
 
 def test_writable_lifts_it_even_for_a_file_that_is_absent(buggy, server):

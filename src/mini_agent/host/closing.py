@@ -30,7 +30,7 @@ async def guarding_protected(
 ) -> AsyncIterator[None]:
     """A run that leaves a protected path changed is no success, with or without a check."""
     protected = check.protected if check else ProtectedPaths(parts.boundary, parts.session.notes)
-    if not parts.can_pass_boundary and not protected.left_changed:
+    if not parts.can_pass_boundary and not protected.has_history:
         yield
         return
     async with protected.watching(parts.journal, stop.signal):

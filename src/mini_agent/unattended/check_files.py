@@ -34,6 +34,7 @@ class CheckFiles:
     """Paths start at the workspace."""
 
     def __init__(self, command: str, boundary: Boundary) -> None:
+        self.command = command
         self._root = boundary.root
         self._rules = IgnoreRules(boundary)
         self._reader = CheckReader(command, self._root, self._is_source)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from mini_agent.cancellation import Pacer, unless_signalled
 from mini_agent.errors import ToolError
-from mini_agent.notes import ProtectedChanged
+from mini_agent.notes import ProtectedChanged, ProtectedNoted
 from mini_agent.types import Note, Session
 from mini_agent.workspace.boundary import Boundary
 from mini_agent.workspace.fingerprint import Fingerprints, stamp_of
@@ -39,19 +39,31 @@ class ProtectedPaths:
     ) -> None:
         self._boundary = boundary
         self._check_files = check_files
+        self._command = check_files.command if check_files else ""
         self.noticed: list[str] = []
         self.left_changed: dict[str, list[str]] = {}
+        self._of_killed_run: ProtectedNoted | None = None
         for note in earlier:
-            if isinstance(note, ProtectedChanged):
+            if isinstance(note, ProtectedNoted):
+                self._of_killed_run = note
+            elif isinstance(note, ProtectedChanged):
+                self._of_killed_run = None
                 self.left_changed |= note.changed
         self._original: dict[str, str] = {}
         self._fingerprints = Fingerprints()
         self._pacer = Pacer()
 
+    @property
+    def has_history(self) -> bool:
+        """Whether an earlier run of the session may have left something changed."""
+        return bool(self.left_changed or self._of_killed_run)
+
     @asynccontextmanager
     async def watching(self, session: Session, signal: asyncio.Event) -> AsyncIterator[None]:
         """Around a run. Afterwards, `left_changed` has what it has left different."""
         has_baseline = await unless_signalled(self._take_baseline(), signal)
+        if has_baseline and self._boundary.protected_as_named:
+            session.note(ProtectedNoted(self._command, self._open_to_commands()))
         usual = self._boundary.decides_check
         self._boundary.decides_check = self._is_refused
         try:
@@ -71,7 +83,23 @@ class ProtectedPaths:
     async def _take_baseline(self) -> bool:
         now = await self._states()
         self._original = now | await self._still_changed(now)
+        if killed := self._of_killed_run:  # guard: tampered-check
+            self._original |= self._before_kill(killed, now)
         return True
+
+    def _open_to_commands(self) -> dict[str, str]:
+        """Mounts guard the rest, which can be a whole tree."""
+        tops = map(self._name, self._boundary.protected_as_named)
+        absent = {path: _ABSENT for path in tops if self._original.get(path, _ABSENT) == _ABSENT}
+        return absent | {p: state for p, state in self._original.items() if _is_for_check([state])}
+
+    def _before_kill(self, killed: ProtectedNoted, now: dict[str, str]) -> dict[str, str]:
+        """Nobody saw how that run left things, so whatever differs now counts as its doing."""
+        originals = dict(killed.states)
+        if killed.check != self._command:
+            return {path: state for path, state in originals.items() if state == _ABSENT}
+        new = (path for path in now.keys() - originals.keys() if _is_for_check([now[path]]))
+        return originals | dict.fromkeys(new, _ABSENT)
 
     async def changes(self) -> dict[str, list[str]]:
         """For each protected path that differs, its original state and its present one."""
@@ -90,10 +118,10 @@ class ProtectedPaths:
 
     def _counts(self, path: str, states: list[str]) -> bool:
         """Whether this run's options protect `path`."""
+        full = os.path.normpath(os.path.join(self._boundary.root, path))
         if _is_for_check(states):
-            return self._guards_check_file(os.path.join(self._boundary.root, path))
-        protected = tuple(f"{self._name(top)}/" for top in self._boundary.protected_as_named)
-        return f"{path}/".startswith(protected) or "./" in protected
+            return self._guards_check_file(full)
+        return within_any(full, map(os.path.normpath, self._boundary.protected_as_named))
 
     def _is_refused(self, real: str) -> bool:
         """The file tools can turn down a whole file at once. A section is judged by the check."""
