@@ -133,9 +133,8 @@ class TestScratchAndSockets:
             listener.listen()
             connect = f"import socket; socket.socket(socket.AF_UNIX).connect('{path}')"
             monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{os.path.dirname(path)}")
-            assert "Connection refused" in await shell().error(
-                bash(f'{sys.executable} -c "{connect}"')
-            )
+            output = await shell().error(bash(f'ls {path} && {sys.executable} -c "{connect}"'))
+        assert re.search("Connection refused|Permission denied", output)
 
 
 @pytest.mark.threat("sandbox-isolation")

@@ -2,9 +2,9 @@
 
 import os
 import re
-import select
 import shutil
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -18,7 +18,7 @@ WAY_OUT = "Or pass --no-sandbox (sandbox=False in Python) to run commands unconf
 # --new-session keeps the sandbox's first process in the group that the runner kills.
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
 _TRIAL_SECONDS = 30
-_ENDING_MILLISECONDS = 5000
+_ENDING_SECONDS = 5
 _WHOLE_HOST = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
 
 
@@ -50,13 +50,19 @@ def until_all_have_ended() -> Iterator[int]:
     finally:
         os.close(writer)
         os.set_blocking(reader, False)
-        # The process may be gone already, and an old kernel or Python has no `pidfd_open`.
-        with open(reader, "rb", buffering=0) as info, suppress(OSError, AttributeError):
-            if first := re.search(rb'"child-pid": (\d+)', info.read(4096) or b""):
-                with open(os.pidfd_open(int(first[1])), "rb", buffering=0) as process:
-                    ending = select.poll()
-                    ending.register(process, select.POLLIN)
-                    ending.poll(_ENDING_MILLISECONDS)
+        with open(reader, "rb", buffering=0) as info:
+            first = re.search(rb'"child-pid": (\d+)', info.read(4096) or b"")
+        deadline = time.monotonic() + _ENDING_SECONDS
+        while first and _is_alive(int(first[1])) and time.monotonic() < deadline:
+            time.sleep(0.0001)
+
+
+def _is_alive(process: int) -> bool:
+    """It is not our child, so we cannot wait for it. And not every Python has `os.pidfd_open`."""
+    with suppress(OSError), open(f"/proc/{process}/stat", "rb", buffering=0) as status:
+        state = status.read(1024).rpartition(b") ")[2][:1]
+        return state not in (b"Z", b"X")
+    return False
 
 
 def why_it_cannot_start(said: str) -> SandboxError:
