@@ -2,7 +2,7 @@
 
 import os
 import shutil
-import sys
+import subprocess
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -17,13 +17,13 @@ LAYERS_AND_ENTRY = (
     "unattended/*",
     "history/*",
     "terminal/*",
+    "report/*",
     "host/*",
     "command/*",
     "*main*",
 )
-# Their tests need inotify and git, and skip where either is missing.
-IS_EQUIPPED = sys.platform == "linux" and shutil.which("git")
-UNTESTABLE_HERE = () if IS_EQUIPPED else ("workspace/watcher.py", "workspace/i*", "workspace/git*")
+# Their tests need bubblewrap, inotify and git, and skip where any is missing.
+NEED_EQUIPMENT = ("sandbox/*", "workspace/*", "tools/files.py")
 LIVE_SETTINGS = ("ANTHROPIC_API_KEY", "ANTHROPIC_MODEL")
 
 nox.options.error_on_missing_interpreters = IN_CI
@@ -69,13 +69,22 @@ def tests(session):
         *("pytest", "-q", "--numprocesses=auto", "--cov", "--cov-context=test", "--cov-report="),
         f"--threat-results={report / 'results.json'}",
     )
-    not_core = ",".join(
-        f"src/mini_agent/{pattern}" for pattern in LAYERS_AND_ENTRY + UNTESTABLE_HERE
-    )
-    session.run("coverage", "report", f"--omit={not_core}", "--fail-under=100")
-    session.run("coverage", "report", "--fail-under=95")
+    untestable = () if IN_CI or is_equipped() else NEED_EQUIPMENT
+    session.run("coverage", "report", omitting(LAYERS_AND_ENTRY + untestable), "--fail-under=100")
+    session.run("coverage", "report", omitting(untestable), "--fail-under=95")
     strictness = ["--demand-all"] if IN_CI else []
     session.run("python", "-m", "tests.threats.threat_map", *strictness, str(report))
+
+
+def is_equipped():
+    if not shutil.which("git") or not shutil.which("bwrap"):
+        return False
+    trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
+    return subprocess.run(trial, capture_output=True, check=False).returncode == 0
+
+
+def omitting(patterns):
+    return "--omit=" + ",".join(f"src/mini_agent/{pattern}" for pattern in patterns)
 
 
 @nox.session(default=False)

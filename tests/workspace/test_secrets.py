@@ -63,7 +63,7 @@ async def test_what_is_public_or_installed_is_not_hidden(shell, workspace, name)
 async def test_what_git_tracks_is_not_hidden_but_for_env(run, workspace, no_sandbox):
     lay_out(workspace, {"tests/id_rsa": "test key", ".env": "SECRET"})
     git(workspace, "init", "-q")
-    assert len((await run(read("tests/id_rsa"))).failures) == 1
+    assert len((await run(read("tests/id_rsa"), allow_bash=False)).failures) == 1
     commit_all(workspace)
     steps = [edit("tests/id_rsa", "test", "new"), bash("cat tests/id_rsa"), read(".env")]
     outcome = await run(*steps, no_sandbox=no_sandbox)
@@ -87,7 +87,7 @@ async def test_what_the_run_makes_is_its_own_until_the_user_edits_it(run, worksp
     outcome = await run(*steps, no_sandbox=no_sandbox)
     assert outcome.results[:2] == ["made\nmost\n", "stub"]
     assert "hidden" in outcome.results[-1]
-    assert "hidden" in (await run(read("a.key"), session=None)).results[0]
+    assert "hidden" in (await run(read("a.key"), session=None, allow_bash=False)).results[0]
 
 
 async def test_an_edit_to_a_key_of_the_sessions_own_is_undone_and_redone(run, workspace):
