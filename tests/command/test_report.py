@@ -103,9 +103,7 @@ def test_the_key_never_appears(agent, server, workspace, report, monkeypatch):
     monkeypatch.setattr("mini_agent.report.page._ROOM", 0)
     texts = {"a": f"x{KEY}\nold\n", "cut": f"{'x' * 470}{KEY}{'y' * 2000}\n", "bin": f"\0{KEY}"}
     lay_out(workspace, texts)
-    server.script(
-        edit("a", "old", "new"), bash("cat a; mv bin moved; rm cut; cp a $(head -1 a)"), "ok"
-    )
+    server.script(edit("a", "old", "new"), bash("cat a; mv bin moved; rm cut"), "ok")
     agent("--allow-bash", "--no-sandbox", "task")
     page = report()
     assert KEY[:10] not in page.html

@@ -59,6 +59,8 @@ async def test_a_write_through_a_link_outside_the_workspace_is_seen(history, wor
     lay_out(workspace, {"a": "old"})
     os.link(workspace / "a", workspace.parent / "outside")
     assert await history.run(bash("echo new >../outside")) == ["a"]
+    await history.undo()
+    assert (workspace / "a").read_text() == "old"
 
 
 async def test_what_a_person_changes_between_calls_is_not_the_runs(history, workspace):
