@@ -163,7 +163,7 @@ class CallWatched(Note):
 class FilesChanged(Note):
     """What one call changed. `not_covered` says why that is not known, if it is not.
 
-    An installed folder is one change. `in_packages` has the first few files of it that hold code.
+    An installed folder is one change. `in_packages` has the first few files that changed in it.
     """
 
     kind = "changes"

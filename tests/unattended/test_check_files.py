@@ -285,7 +285,7 @@ async def test_a_pass_that_may_lean_on_ignored_changes_says_so(run, workspace):
         workspace, {".gitignore": "local_*\n*.log\n.pytest_cache\nout/\n", "node_modules/a": ""}
     )
     options = {"check": "mkdir -p out; date +%N >out/built", "no_sandbox": True}
-    caches = "mkdir .pytest_cache target node_modules/.vite; touch target/CACHEDIR.TAG"
+    caches = "mkdir .pytest_cache node_modules/.vite; touch .pytest_cache/CACHEDIR.TAG"
     harmless = bash(f"{caches} node_modules/.vite/a a.log a.py")
     time.sleep(0.05)
     assert (await run(harmless, **options)).notices == []
@@ -293,3 +293,11 @@ async def test_a_pass_that_may_lean_on_ignored_changes_says_so(run, workspace):
     notice = "the pass may lean on what the patch does not carry: local_fix.py, node_modules/a"
     assert (await run(*steps, **options)).notices == [notice]
     assert (await run(**options)).notices == [notice]
+
+
+@pytest.mark.threat("leaning-pass")
+async def test_so_does_one_that_may_lean_on_a_build_folder(run, workspace):
+    lay_out(workspace, {"target/CACHEDIR.TAG": "", "target/tests": "built"})
+    cache = "mkdir .pytest_cache; touch .pytest_cache/{CACHEDIR.TAG,a,b,c}"
+    outcome = await run(bash(f"{cache}; echo edited >target/tests"), check="true", no_sandbox=True)
+    assert "target/tests" in outcome.notices[0]

@@ -23,11 +23,6 @@ def looks_installed(folder: str, exists: Callable[[str], bool]) -> bool:
     return any(exists(f"{folder}/{mark}") for mark in _INSTALLED_MARKS)
 
 
-def holds_code(folder: str, exists: Callable[[str], bool]) -> bool:
-    """Whether an installed `folder` is more than a cache. uv marks its environments as both."""
-    return exists(f"{folder}/pyvenv.cfg") or not exists(f"{folder}/CACHEDIR.TAG")
-
-
 def heaviest(sizes: Mapping[str, int]) -> set[str]:
     """The files and folders to leave out, so that the rest of `sizes` fits in the limit.
 

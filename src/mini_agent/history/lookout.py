@@ -7,12 +7,12 @@ The caller must hold the workspace's turn from the first look until after the se
 import os
 import re
 import stat
+from bisect import bisect
 from collections.abc import Iterable
-from itertools import islice
+from itertools import groupby, islice
 
 from mini_agent.entries import ROOT, Change, Entry, is_folder
 from mini_agent.errors import HistoryError, TreeTooLargeError
-from mini_agent.history import limits
 from mini_agent.history.blobs import Blobs, keeping_in
 from mini_agent.history.keeping import Keeper
 from mini_agent.history.mirror import Mirror, Row
@@ -119,16 +119,17 @@ class Lookout:
         """A few of the files that the call has written or removed in installed folders."""
         stamps = self.index.stamps
         installed = (c.path for c in changes if c.after and c.after.kind == "installed")
-        folders = tuple(
-            f"{path}/" for path in installed if limits.holds_code(path, stamps.__contains__)
-        )
+        folders = tuple(sorted(f"{path}/" for path in installed))
 
         def was_written(path: str) -> bool:
             status = status_in(stamps[path]) if path in stamps else None
             return status is None or (not stat.S_ISDIR(status.mode) and status.ctime_ns >= started)
 
         inside = [p for p in self._touched if p.startswith(folders) and not _TOOLS_CACHE.search(p)]
-        return list(islice(filter(was_written, sorted(inside)), _MAX_IN_PACKAGES))
+        # Each folder has its own share, so that a busy cache cannot crowd out a package.
+        by_folder = groupby(sorted(inside), lambda path: folders[bisect(folders, path) - 1])
+        shares = (islice(filter(was_written, paths), _MAX_IN_PACKAGES) for _, paths in by_folder)
+        return [path for share in shares for path in share]
 
     def finish(self) -> None:
         self.pending.clear()
