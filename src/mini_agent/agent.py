@@ -41,6 +41,7 @@ from mini_agent.types import (
     ApprovalDecided,
     AssistantMessage,
     BeforeToolCall,
+    BeforeTurn,
     CallStarted,
     DoneEvent,
     Effect,
@@ -82,6 +83,7 @@ async def run_agent(
     session_path: str | os.PathLike[str] | None = None,
     context_chars: int | None = None,
     on_event: OnEvent | None = None,
+    before_turn: BeforeTurn = lambda turns_left: (),
 ) -> RunResult:
     """Add `user` to the history, then take turns until the model is done or must stop."""
     opening = as_task(user)
@@ -95,6 +97,7 @@ async def run_agent(
             policy=before_tool_call or deny_bash_by_default,
             journal=journal,
             window=ContextWindow(context_chars),
+            before_turn=before_turn,
         )
         close_calls(journal, first_may_have_run=True)  # guard: killed-mid-call
         known = len(journal.messages)
@@ -139,14 +142,17 @@ class _Loop:
     policy: BeforeToolCall
     journal: Journal
     window: ContextWindow
+    before_turn: BeforeTurn
     last_started_id: str = ""
 
     async def run(self, opening: UserMessage, max_turns: int) -> StopReason:
         self.journal.record(opening)
         try:
-            for _ in range(max_turns):
+            for turns_left in range(max_turns, 0, -1):
                 if self.signal.is_set():  # guard: cancel-checkpoints
                     return "aborted"
+                for message in self.before_turn(turns_left):
+                    self.journal.record(message)
                 reply = await unless_signalled(self.ask_model(), self.signal)
                 if reply is None:
                     return "aborted"

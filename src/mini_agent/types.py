@@ -264,6 +264,9 @@ class Approval:
 BeforeToolCall = Callable[[ToolCall], Awaitable[Approval]]
 """Decides on a call. Raising, or returning anything but an `Approval`, denies it."""
 
+BeforeTurn = Callable[[int], Sequence[UserMessage]]
+"""Gets the number of turns left, and returns what to tell the model. An exception ends the run."""
+
 
 @dataclass(frozen=True, slots=True)
 class MessageRecorded:

@@ -10,7 +10,7 @@ One rule says how things fail. Whatever is refused before anything is done raise
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -110,18 +110,22 @@ class Host:
         on_event: OnEvent | None = None,
         before_tool_call: BeforeToolCall | None = None,
         signal: asyncio.Event | Stop | None = None,
+        remarks: Callable[[], Iterable[str]] = tuple,
     ) -> Outcome:
         """Work on `task`, after whatever the session holds already.
 
         `before_tool_call` is asked about each call that the settings allow. If it raises, the
         call is denied. If `on_event` raises, the run fails. Setting `signal` stops the run.
+        `remarks` is asked before each turn for whatever the user has said in the meantime.
         """
         async with self._starting(signal) as warnings:
             task = as_task(task)
             check_observer(on_event)
             parts, given, client = await self._prepare(warnings)
             policy = policy_for(self.settings, before_tool_call, has_sandbox=self._has_sandbox)
-            outcome = await run_task(parts, task, given, client, policy, self._stop, on_event)
+            outcome = await run_task(
+                parts, task, given, client, policy, self._stop, on_event, remarks
+            )
         outcome.notices[:0] = warnings
         return outcome
 

@@ -1,6 +1,6 @@
 """One run: a task, or a replay."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from mini_agent.agent import run_agent
@@ -30,6 +30,7 @@ async def run_task(
     policy: BeforeToolCall,
     stop: Stop,
     on_event: OnEvent | None,
+    remarks: Callable[[], Iterable[str]],
 ) -> Outcome:
     settings = parts.settings
     system = parts.system_prompt(given)
@@ -57,6 +58,10 @@ async def run_task(
     # The check comes last, so that what it has passed are the final files.
     if check:
         verifiers.append(CheckVerifier(check, parts.tracker))
+
+    def before_turn(turns_left: int) -> list[UserMessage]:
+        return [UserMessage(remark) for remark in remarks() if remark.strip()]
+
     loop = partial(
         run_agent,
         client=RetryingClient(meter, settings.retries),
@@ -66,6 +71,7 @@ async def run_task(
         before_tool_call=policy,
         session=parts.journal,
         context_chars=settings.context_chars,
+        before_turn=before_turn,
     )
     async with (
         recorded(parts, opening, stop, on_event, meter) as outcome,
