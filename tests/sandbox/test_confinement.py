@@ -5,13 +5,11 @@ import re
 import socket
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
 from mini_agent import MiniAgentError
-from mini_agent.sandbox import arguments, confinement, runner
-from mini_agent.workspace.names import ENV_TEMPLATES
+from mini_agent.sandbox import arguments, launch
 from tests.support.files import HOLD_LOCK, commit_all, lay_out, lock_is_free, tree
 from tests.support.server import bash
 
@@ -172,14 +170,14 @@ async def test_a_workspace_in_a_hidden_folder_does_not_uncover_it(shell, home):
 @pytest.mark.threat("vanished-mount")
 async def test_a_path_that_vanishes_before_it_is_covered_fails_no_command(shell, home, monkeypatch):
     (home / ".netrc").touch()
-    tools, real = shell(expose=[home]), confinement.wrap
+    tools, real = shell(expose=[home]), launch.wrap
 
     def remove_after_planning(*arguments):
         line = real(*arguments)
         (home / ".netrc").unlink(missing_ok=True)
         return line
 
-    monkeypatch.setattr(confinement, "wrap", remove_after_planning)
+    monkeypatch.setattr(launch, "wrap", remove_after_planning)
     assert await tools.ok(bash("echo once")) == "once\n[exit status 0]"
 
 
@@ -217,7 +215,7 @@ async def test_more_mounts_than_bubblewrap_takes_are_an_error(shell, monkeypatch
 
 @pytest.mark.threat("fork-bomb")
 async def test_the_number_of_processes_is_limited(shell, monkeypatch):
-    monkeypatch.setattr(confinement, "MAX_PROCESSES", 321)
+    monkeypatch.setattr(launch, "MAX_PROCESSES", 321)
     assert (await shell().ok(bash("ulimit -H -u"))).startswith("321\n")
 
 
@@ -225,8 +223,3 @@ async def test_the_users_own_start_up_file_still_runs(shell, workspace, monkeypa
     lay_out(workspace, {"start up": "greeting=hello"})
     monkeypatch.setenv("BASH_ENV", str(workspace / "start up"))
     assert "hello" in await shell(env=["BASH_ENV"]).ok(bash("echo $greeting"))
-
-
-def test_git_diffs_the_same_templates_that_the_boundary_shows():
-    attributes = Path(runner.__file__).with_name("gitattributes").read_text()
-    assert set(re.findall(r"\.env\.(\w+) diff", attributes)) == ENV_TEMPLATES

@@ -313,20 +313,6 @@ async def test_an_exposed_project_keeps_its_env_hidden(shell, home):
     assert "SECRET" not in output
 
 
-@pytest.mark.threat("shared-file")
-async def test_a_write_through_a_hard_link_to_a_cache_is_named(run, workspace, home):
-    lay_out(home, {"store/a": "old", "store/b": "old"})
-    (workspace / "node_modules").mkdir()
-    (workspace / "node_modules/d").touch()
-    for name in "ab":
-        os.link(home / "store" / name, workspace / "node_modules" / name)
-    outcome = await run(
-        bash("cd node_modules; sed -i s/old/new/ a; touch c; rm d; sleep 0.05; echo >>b")
-    )
-    assert (home / "store/a").read_text() == "old"
-    assert outcome.notices[0].startswith("node_modules/b was written in place")
-
-
 async def test_the_users_options_for_java_join_ours(shell, monkeypatch):
     monkeypatch.setenv("MAVEN_OPTS", "-Xmx1g")
     output = await shell(env=["MAVEN_OPTS"], allow_host=["a.test"]).ok(bash("echo $MAVEN_OPTS"))

@@ -217,10 +217,13 @@ class ChangeTracker:
         self._has_unpassed_check = False
 
     async def _look_at_tree(self, call_id: str, is_confined: bool) -> "PendingCall":
+        lookout = self.lookout
+        if is_confined and self.boundary.before_command:
+            await self.boundary.before_command()
         afresh = not self._has_seen_tree
-        call = await self.lookout.look_at_tree(call_id, is_confined=is_confined, afresh=afresh)
+        call = await lookout.look_at_tree(call_id, is_confined=is_confined, afresh=afresh)
         self._has_seen_tree = True
-        uncopied = self.lookout.scanner.uncopied
+        uncopied = lookout.scanner.uncopied
         for path, entry in uncopied.items() if afresh else ():
             if entry.kind == "repository" and "/" in path:
                 self._rules.remember_repository(path)

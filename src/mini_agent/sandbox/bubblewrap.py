@@ -32,9 +32,14 @@ def start_of_command(boundary: Boundary) -> list[str]:
 async def trial(boundary: Boundary, options: Sequence[str] = ()) -> CommandResult:
     """Start a sandbox that does nothing. It sees the whole host, so it runs the system's bash."""
     prefix = [*start_of_command(boundary), *_WHOLE_HOST, *options, "--"]
-    folders = [path for path in os.get_exec_path() if not boundary.can_redirect(path)]
-    environment = {"PATH": os.pathsep.join([os.defpath, *folders])}
+    environment = {"PATH": os.pathsep.join([os.defpath, trusted_path(boundary)])}
     return await run_shell(prefix, ":", "/", environment, _TRIAL_SECONDS, Redactor())
+
+
+def trusted_path(boundary: Boundary) -> str:
+    """PATH, less the folders in which a run could put a program."""
+    folders = [path for path in os.get_exec_path() if not boundary.can_redirect(path)]
+    return os.pathsep.join([*folders, os.defpath])
 
 
 @contextmanager

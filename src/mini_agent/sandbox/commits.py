@@ -1,43 +1,32 @@
-"""Asking git about the private copies: what was committed there, and what was left half done.
-
-The host's git never runs in a copy, because a command may have changed its settings. The functions
-of `helpers/git.sh` run in a sandbox instead, with the workspace read-only.
-"""
+"""Asking git about the private copies: what was committed there, and what was left half done."""
 
 import os
 import shlex
 import shutil
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from mini_agent.errors import SandboxError, ToolError
 from mini_agent.sandbox.handover import UNFINISHED, GitState, Kept, hand_over, has_any
-from mini_agent.sandbox.mounts import OWN_FOLDER
 from mini_agent.sandbox.private_git import Checkout
-from mini_agent.sandbox.scratch import Scratch
+from mini_agent.sandbox.scripts import Scripts
 from mini_agent.workspace.disk import open_private, open_regular
 from mini_agent.workspace.git import Repository
-from mini_agent.workspace.runner import CommandResult
 from mini_agent.workspace.secrets import Secrets
-
-RunScript = Callable[[str, Scratch], Awaitable[CommandResult]]
 
 _OUTPUT = "/tmp/commits.bundle"
 _MENDS = {"bisect": "run `git bisect reset`", "rebase": "finish it, or run `git rebase --abort`"}
 
 
 class Commits:
-    """For one run. `scratch` is for our own scripts, and no command of the model's has seen it."""
+    """For one run."""
 
-    def __init__(self, run: RunScript, scratch: Callable[[], Scratch], secrets: Secrets) -> None:
-        self._run_script = run
-        self._scratch = scratch
+    def __init__(self, scripts: Scripts, secrets: Secrets) -> None:
+        self._scripts = scripts
         self._secrets = secrets
         self._hidden: dict[str, list[str]] = {}
         """Each checkout's hidden files, by its folder in the copy."""
-        self._has_git = shutil.which("git") is not None
 
     async def prepare(self, checkouts: Sequence[Checkout], hidden: Sequence[str]) -> None:
         """A committed file that is hidden would count as modified, and break `git stash`."""
@@ -50,14 +39,13 @@ class Commits:
             line = f"{_enter(checkout)} && note_start"
             repository = Repository(checkout.top)
             if tracked := [path for path in inside if repository.index.has(path)]:
-                line += (
-                    f" && pass_over_listed {self._list(number, tracked)}"  # guard: hidden-in-git
-                )
+                listing = self._scripts.give_names(number, tracked)
+                line += f" && pass_over_listed {listing}"  # guard: hidden-in-git
             lines.append(line)
         if not lines:
             return
-        if self._has_git:
-            await self._run("\n".join(lines))
+        if self._scripts.has_git:
+            await self._scripts.run("\n".join(lines))
         for checkout in checkouts:
             checkout.copy.version = checkout.copy.version or await checkout.copy.current_version()
 
@@ -108,19 +96,21 @@ class Commits:
         return kept
 
     async def _touched(self, checkouts: Sequence[Checkout]) -> list[Checkout]:
-        copies = {checkout.copy.folder: checkout.copy for checkout in checkouts if self._has_git}
+        if not self._scripts.has_git:
+            return []
+        copies = {checkout.copy.folder: checkout.copy for checkout in checkouts}
         touched = [folder for folder, copy in copies.items() if not await copy.is_untouched()]
         return [checkout for checkout in checkouts if checkout.copy.folder in touched]
 
     async def _state_of(self, checkout: Checkout) -> GitState | None:
-        hidden = self._list(0, self._hidden[checkout.private])
-        result = await self._run(f"{_enter(checkout)} && describe {hidden}")
+        hidden = self._scripts.give_names(0, self._hidden[checkout.private])
+        result = await self._scripts.run(f"{_enter(checkout)} && describe {hidden}")
         return GitState.parse(result.output)
 
     async def _bundle(self, checkout: Checkout, state: GitState, folder: str) -> str:
         stashes = " ".join(state.stashes)
-        result = await self._run(f"{_enter(checkout)} && bundle {_OUTPUT} {stashes}")
-        output = self._scratch().files + _OUTPUT
+        result = await self._scripts.run(f"{_enter(checkout)} && bundle {_OUTPUT} {stashes}")
+        output = self._scripts.on_host(_OUTPUT)
         path = f"{folder}/{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.bundle"
         with suppress(OSError, ToolError), open_regular(output) as made:
             os.unlink(output)
@@ -129,18 +119,6 @@ class Commits:
             return path
         said = result.output[:300].strip() or result.status
         raise SandboxError(f"git could not bundle those of {checkout.top}: {said}")
-
-    def _list(self, number: int, names: list[str]) -> str:
-        """Hand a script some file names, and return where it finds them."""
-        listing = f"{OWN_FOLDER}/names-{number}"
-        self._scratch().put(listing, os.fsencode("\0".join(names)))
-        return listing
-
-    async def _run(self, script: str) -> CommandResult:
-        scratch = self._scratch()
-        functions = Path(__file__).with_name("helpers").joinpath("git.sh").read_bytes()
-        scratch.put(f"{OWN_FOLDER}/script", functions + os.fsencode(script))
-        return await self._run_script(f". {OWN_FOLDER}/script", scratch)
 
 
 def _enter(checkout: Checkout) -> str:

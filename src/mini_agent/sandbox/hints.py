@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mini_agent.sandbox.mounts import Plan
+from mini_agent.sandbox.shared import SharedFiles
 from mini_agent.sandbox.toolchains import TEMPORARY_FOLDERS
 from mini_agent.workspace.boundary import WHY_HIDDEN, Boundary
-from mini_agent.workspace.paths import within_any
+from mini_agent.workspace.paths import within, within_any
 from mini_agent.workspace.runner import CommandResult
 
 Network = Literal["none", "some hosts", "all"]
@@ -40,10 +41,14 @@ class Explainer:
     boundary: Boundary
     plan: Plan
     network: Network
+    shared: SharedFiles
 
     def causes(self, command: str, result: CommandResult) -> Iterator[str]:
         output = result.output
         about_path = self._of_write(output) or self._of_missing_path(command, output)
+        # Not every program says which path it could not write.
+        if not about_path and not result.succeeded and _WRITE_REFUSED.search(output):
+            about_path = self._of_shared(list(self.shared.places))
         if about_path:
             yield about_path
         if cause := self._of_network(command, output):
@@ -67,6 +72,9 @@ class Explainer:
             kind = self.plan.kind_at(path)
             if kind == "hidden":
                 return f"{word} {WHY_HIDDEN}"
+            near = [each for each in self.shared.places if within(path, each) or within(each, path)]
+            if near and self.boundary.holds(path) and not self.boundary.why_read_only(path):
+                return self._of_shared(near)
             if path in self.plan.pinned:
                 return f"{word} cannot be renamed or removed, because it holds a guarded path"
             if self.plan.kinds.get(path) == "private":
@@ -84,6 +92,17 @@ class Explainer:
                 f"The user can pass --workspace {self.boundary.repository}"
             )
         return ""
+
+    def _of_shared(self, places: list[str]) -> str:
+        """This also asks for the places to be separated, which makes the hint come true."""
+        if not places:
+            return ""
+        self.shared.want(places)
+        name = self.boundary.relative(places[0]) or "the workspace"
+        cause = f"{name} is read-only, because it has hard links to files outside the workspace"
+        if why := self.shared.stuck.get(places[0]):
+            return f"{cause}, and they cannot be replaced by copies ({why})"
+        return f"{cause}. They will be replaced by copies now, so run the command again"
 
     def _of_missing_path(self, command: str, output: str) -> str:
         for word, path in self._paths_near(_NOT_FOUND, output):

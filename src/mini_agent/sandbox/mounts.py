@@ -11,8 +11,8 @@ command may do with it. The plan is built in this order, and a later step overri
 4. The user's caches are `cache`: they can be read and written, but the writes go to scratch space.
 5. What the user has named comes next. `--expose` is `read`. The workspace and `--writable` are
    `write`.
-6. Protected paths, the agent's own code and files too large for undo go back to `read`. This
-   follows step 5, so that a `write` mount cannot lift a protection.
+6. Protected paths, the agent's own code, files too large for undo and files that are shared with
+   other folders go back to `read`. This follows step 5, so that a `write` mount cannot lift that.
 7. Each of the user's repositories gets a `private` copy in place of its git folder.
 8. Secrets and sockets are `hidden`. This comes last, so that nothing uncovers them.
 
@@ -29,7 +29,7 @@ Steps 6 to 8 depend on what is on disk, so a new plan is made for each command.
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from glob import glob
@@ -145,13 +145,15 @@ class Planner:
             plan.links["/var/tmp"] = "/tmp"
         return plan
 
-    def protect(self, plan: Plan) -> None:
-        """Step 6."""
+    def protect(self, plan: Plan, shared: Collection[str]) -> None:
+        """Step 6. The places in `shared` have hard links to files outside."""
         boundary = self._boundary
         plan.protect(boundary.protected)  # guard: sandbox-writes
         plan.protect(boundary.own_code.existing)  # guard: own-code
         plan.protect(boundary.unkept)  # guard: unkept-file
-        plan.pin_above([*boundary.protected, *boundary.own_code.existing])  # guard: renamed-parent
+        plan.protect(shared)  # guard: shared-file
+        by_name = [*boundary.protected, *boundary.own_code.existing, *shared]
+        plan.pin_above(by_name)  # guard: renamed-parent
 
     def hide(self, plan: Plan, found: Iterable[str]) -> None:
         """Step 8. `found` is what the survey has found."""

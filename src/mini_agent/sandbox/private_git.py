@@ -14,7 +14,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -37,7 +37,6 @@ _DEFAULTS = (
     Setting(b"user", b"", b"name", b"mini-agent"),
     Setting(b"user", b"", b"email", b"mini-agent@localhost"),
     Setting(b"core", b"", b"excludesfile", f"{OWN_FOLDER}/gitignore".encode()),
-    Setting(b"core", b"", b"attributesfile", f"{OWN_FOLDER}/gitattributes".encode()),
     # Work in the background would be killed with the call, and could leave a lock behind.
     Setting(b"gc", b"", b"auto", b"0"),
     Setting(b"maintenance", b"", b"auto", b"false"),
@@ -46,13 +45,18 @@ _DEFAULTS = (
 
 @dataclass
 class Copy:
-    """`stores` are the real folders of objects. `version` is the copy's, if this run made it."""
+    """A copy of the git folder `real`. `version` is the copy's, if this run made it.
 
+    `stores` are the real folders of objects. `stand_ins` replace those that hold secrets.
+    """
+
+    real: str
     folder: str
     stores: list[str]
     is_new: bool
     version: str = ""
     is_damaged: bool = False
+    stand_ins: dict[str, str] = field(default_factory=dict)
 
     @property
     def git(self) -> str:
@@ -132,7 +136,6 @@ class PrivateGit:
         ignored = "\n".join([self._users_excludes, *patterns, ""])
         scratch.put(f"{OWN_FOLDER}/gitignore", ignored.encode(errors="surrogateescape"))
         scratch.put(f"{OWN_FOLDER}/gitconfig", self._settings)
-        scratch.put(f"{OWN_FOLDER}/gitattributes", self._attributes)  # guard: sandbox-secrets
 
     async def close_copies(self) -> None:
         """Call this once their commits have been kept."""
@@ -173,7 +176,7 @@ class PrivateGit:
         for store in copy.stores:
             source = f"{real}/{store}"
             if os.path.isdir(source) and os.path.realpath(source) == source:
-                plan.add(f"{copy.objects_at}/{store}", "read", source)
+                plan.add(f"{copy.objects_at}/{store}", "read", copy.stand_ins.get(store, source))
         return copy
 
     def _open_copy(self, repository: Repository, real: str, folder: str) -> Copy:
@@ -190,10 +193,10 @@ class PrivateGit:
                     )
             else:
                 Path(folder, _HANDED_OVER).unlink(missing_ok=True)
-                return Copy(folder, stores, is_new=False)
+                return Copy(real, folder, stores, is_new=False)
         remove_tree(folder)
         os.makedirs(self._folder, mode=0o700, exist_ok=True)
-        copy = Copy(folder, [], is_new=True)
+        copy = Copy(real, folder, [], is_new=True)
         copy.stores = copy_state(repository, real, copy.git, copy.objects_at)
         record.write_text(json.dumps([origin, copy.stores]))
         return copy
@@ -211,10 +214,6 @@ class PrivateGit:
     def _users_excludes(self) -> str:
         """Never a file that the repository names, since that could be any file at all."""
         return read_start(os.path.realpath(user_excludes(self._users_settings)))
-
-    @cached_property
-    def _attributes(self) -> bytes:
-        return Path(__file__).with_name("gitattributes").read_bytes()
 
 
 def _names_below(top: str, paths: Iterable[str]) -> list[str]:

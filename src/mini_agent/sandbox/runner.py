@@ -74,6 +74,7 @@ class SandboxRunner:
         self._has_run = False
         self.record: Callable[[HostContacted], object] = lambda note: None
         self.shell = _Shell(self)
+        boundary.before_command = lambda: self._confine().shared.settle()
 
     async def verify(self) -> None:
         """Raise `SandboxError`, with the cause and its mend, unless a sandbox starts here."""
@@ -143,18 +144,13 @@ class SandboxRunner:
     def _confine(self) -> "Confinement":
         if self._confinement is None:
             from mini_agent.sandbox.confinement import Confinement
+            from mini_agent.sandbox.launch import Launcher
             from mini_agent.sandbox.private_git import PrivateGit
 
             place = self._git_place or self._passing_git_place()
             git = PrivateGit(self._boundary, place.folder, place.undos)
-            self._confinement = Confinement(
-                self._boundary,
-                self._permissions,
-                self._redact,
-                self.record,
-                git,
-                keeps_commits=self._is_in_run,
-            )
+            launcher = Launcher(self._boundary, self._permissions, self._redact, self.record)
+            self._confinement = Confinement(launcher, git, keeps_commits=self._is_in_run)
         return self._confinement
 
     def _passing_git_place(self) -> GitPlace:

@@ -6,7 +6,7 @@ process can still change a link between them; the threat model lists that race a
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -78,6 +78,8 @@ class Boundary:
         """The inode of each `.git` that this run has made, and may therefore change."""
         self.decides_check: Callable[[str], bool] = lambda path: False
         """During a checked run, whether a file is protected because it says how the check runs."""
+        self.before_command: Callable[[], Awaitable[None]] | None = None
+        """A sandbox's own work on the workspace. A tracker has it done before it looks."""
         # A tracker fills in these two, for as long as it is open.
         self.index: Index | None = None
         self.unkept: list[str] = []

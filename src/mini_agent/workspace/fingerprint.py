@@ -53,6 +53,10 @@ def mode_in(stamp: bytes) -> int:
     return int.from_bytes(stamp[:4], "little")
 
 
+def links_in(stamp: bytes) -> int:
+    return int.from_bytes(stamp[4:8], "little")
+
+
 def version_of(status: Status) -> str:
     """The part of a stamp that stays the same when the file is moved, even to another disk."""
     if stat.S_ISDIR(status.mode):

@@ -10,19 +10,17 @@ run's own, so it is neither hidden nor protected.
 import asyncio
 import os
 import stat
-import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from mini_agent.workspace.boundary import Boundary
-from mini_agent.workspace.fingerprint import mode_in, status_in
+from mini_agent.workspace.fingerprint import mode_in
 from mini_agent.workspace.index import Index
 from mini_agent.workspace.names import (
     has_secret_name,
     is_env_name,
     is_git_name,
-    is_in_package,
     looks_secret,
 )
 from mini_agent.workspace.paths import within
@@ -49,8 +47,6 @@ class Survey:
         self._special: dict[str, int] = {}
         """The mode of each path that may be secret, a socket or a repository."""
         self._secret: dict[str, Identity | None] = {}
-        self.written_through_links: list[str] = []
-        """Installed files with other names that the last command wrote, if a tracker is at work."""
 
     def close(self) -> None:
         for index, changed in self._changed_in.items():
@@ -68,20 +64,17 @@ class Survey:
         was_secret = {path: identity_of(path) for path in self._boundary.secrets.targets()}
         was_secret |= self._secret
         known = set(map(inode_of, findings.repositories))
-        started = time.time_ns()
         try:
             yield findings
         finally:
             # A signal must not let a command's tricks go unnoticed.
-            closing = asyncio.create_task(self._after_command(was_secret, known, started))
+            closing = asyncio.create_task(self._after_command(was_secret, known))
             try:
                 await asyncio.shield(closing)
             finally:
                 await closing
 
-    async def _after_command(
-        self, was_secret: dict[str, Identity | None], known: set[int], started: int
-    ) -> None:
+    async def _after_command(self, was_secret: dict[str, Identity | None], known: set[int]) -> None:
         """Adopt what is new, and keep hidden what was hidden.
 
         For example, after `mv keys node_modules` the path `keys/id_rsa` is no longer secret, being
@@ -100,20 +93,11 @@ class Survey:
             elif not is_old_secret(path):  # guard: workspace-secret
                 secrets.adopt(path)
         self._judge(changed)
-        installed = filter(is_in_package, changed)
-        self.written_through_links = sorted(p for p in installed if self._is_shared(p, started))
         moved = changed if any(path not in self._secret for path in was_secret) else set()
         for path in filter(is_old_secret, moved.union(was_secret) - self._secret.keys()):
             is_there = os.path.exists(path) and not os.path.islink(path)
             if is_there and not secrets.hides(path):  # guard: uncovered-secret
                 secrets.keep_hidden(path)
-
-    def _is_shared(self, path: str, written_since: int) -> bool:
-        stamp = next(iter(self._changed_in)).stamps.get(self._boundary.relative(path))
-        if stamp is None:
-            return False
-        status = status_in(stamp)
-        return stat.S_ISREG(status.mode) and status.links > 1 and status.mtime_ns > written_since
 
     async def _refresh(self) -> set[str]:
         """Bring `_special` up to date, and return the paths that have changed."""

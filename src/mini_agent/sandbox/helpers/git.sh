@@ -1,4 +1,4 @@
-# What mini-agent asks of git, always inside a sandbox. commits.py calls these functions.
+# What mini-agent asks of git, always inside a sandbox. scripts.py calls these functions.
 #
 # $start is a folder in the private copy. It remembers how the checkout began:
 #   head, branch   where HEAD was
@@ -78,4 +78,67 @@ bundle() {
     for id; do git update-ref "refs/stashes/$id" "$id" || return; done
     on_new_commits bundle create --quiet "$file" --ignore-missing HEAD --branches --tags \
         --glob=refs/stashes
+}
+
+# inquire FOLDER GIT_DIR FUNCTION
+# The functions below serve withheld.py. They read and write files in FOLDER, and any failure counts.
+inquire() {
+    set -e -o pipefail
+    cd -- "$1"
+    export GIT_DIR=$2 GIT_WORK_TREE=. GIT_NO_REPLACE_OBJECTS=1 GIT_NO_LAZY_FETCH=1
+    export GIT_LITERAL_PATHSPECS=1
+    empty=$(git hash-object -t tree /dev/null)
+    "$3"
+}
+
+# What each commit on standard input changes. A merge is compared with each of its parents.
+changes() {
+    if git config --get-regexp '^remote\..*\.partialclonefilter$' '^tree:' >/dev/null; then
+        # Such a clone lacks most commits' trees, so each tree that it has is listed whole.
+        git rev-list --no-walk --stdin --format=%T | grep -Fxf <(all_objects) |
+            xargs -I {} git diff-tree -z -r "$empty" {} "$@" || test "${PIPESTATUS[2]}" = 0
+    else
+        git diff-tree --stdin -z -r -m --root --no-commit-id --no-renames "$@"
+    fi
+}
+
+all_objects() { git cat-file --batch-all-objects --unordered --batch-check='%(objectname)'; }
+
+# Reads ids, and prints those that are files in the store.
+only_files() {
+    # A partial clone would try to fetch an object that it lacks, and fail.
+    if git config --get-regexp '^remote\..*\.promisor$' >/dev/null; then
+        { grep -Fxf <(all_objects) || test $? = 1; }
+    else
+        cat
+    fi | git cat-file --batch-check | sed -n 's/ blob .*//p'
+}
+
+list_versions() {
+    mapfile -d '' names <names
+    git rev-list --no-walk --ignore-missing --all --reflog >tips
+    touch committed staged stashed
+    if test "${#names[@]}" -gt 0; then
+        cat tips clean | git rev-list --ignore-missing --stdin | changes -- "${names[@]}" >committed
+        { git ls-files --stage -- "${names[@]}" | cut -d ' ' -f 2; cat present; } |
+            only_files >staged
+    fi
+    # A stash keeps untracked files in its third parent.
+    if git rev-parse -q --verify refs/stash >/dev/null; then
+        git rev-list --walk-reflogs refs/stash | git rev-list --no-walk --parents --stdin |
+            cut -s -d ' ' -f 4 | changes >stashed
+    fi
+}
+
+list_names_of_ids() {
+    {
+        git rev-list --stdin <tips | changes
+        git diff-index -z --cached "$empty"
+    } | { grep -z -A 1 --no-group-separator -Ff ids || test $? = 1; } >named
+}
+
+pack_the_rest() {
+    mkdir -p objects/pack
+    all_objects | { grep -vFxf ids || test $? = 1; } |
+        git pack-objects --quiet --window=0 --delta-base-offset objects/pack/pack >/dev/null
 }
