@@ -4,10 +4,12 @@ from hypothesis import strategies as st
 
 from mini_agent import (
     AssistantMessage,
+    Image,
     MiniAgentError,
     ModelRequest,
     ToolCall,
     ToolMessage,
+    Usage,
     UserMessage,
     run_agent,
     trim_context,
@@ -16,8 +18,8 @@ from mini_agent import (
 from mini_agent.context import LEFT_OUT, ContextWindow
 from mini_agent.model_client.request import RequestEncoder
 from mini_agent.testing import FakeClient
-from tests.support.fakes import assert_sendable, results, turn
-from tests.support.server import read
+from tests.support.fakes import FunctionTool, assert_sendable, results, turn
+from tests.support.server import call, read
 
 TASK = UserMessage("the task")
 NOTICE = UserMessage(LEFT_OUT, from_host=True)
@@ -75,7 +77,7 @@ def test_a_budget_that_cannot_hold_the_task_raises(messages):
 @pytest.mark.threat("oversized-results")
 def test_many_large_results_are_shortened_and_small_ones_are_not():
     kept = trim_context([TASK, *step("a", 50_000, 20, 50_000)], 1000)
-    assert 950 < length(kept) <= 1000
+    assert 900 < length(kept) <= 1000
     assert ["Shortened" in result.content for result in results(kept)] == [True, False, True]
 
 
@@ -86,9 +88,9 @@ def test_the_newest_step_may_use_the_whole_budget():
 
 @pytest.mark.threat("silent-trim")
 def test_the_model_is_told_where_the_gap_is():
-    history = [TASK, *step("a", 600), *step("b", 600)]
+    history = [TASK, AssistantMessage("a" * 900), *step("b", 600)]
     assert ContextWindow(1000).view(history) == [TASK, NOTICE, *step("b", 600)]
-    task = UserMessage("t" * 600)
+    task = UserMessage("t" * 900)
     assert ContextWindow(1000).view([*history, task]) == [NOTICE, task]
 
 
@@ -111,7 +113,8 @@ def test_every_view_is_valid_and_the_same_after_a_resume(plan, budget):
         else:
             history.append(UserMessage(f"{item} {number}", from_host=item == "host"))
             task = history[-1] if item == "task" else task
-        if history[-1].role != "assistant":
+        is_asked = number + 1 == len(plan) or isinstance(plan[number + 1], list)
+        if history[-1].role != "assistant" and is_asked:
             view = window.view(history)
             assert task in view
             assert length(view) <= budget
@@ -130,13 +133,15 @@ async def test_a_long_run_repeats_nearly_all_of_each_prefix(workspace):
         max_turns=300,
         context_chars=400_000,
     )
-    encoder, previous, repeated, total = RequestEncoder("m", 1), b"", 0, 0
+    encoder, previous, repeated, total = RequestEncoder("m"), b"", 0, 0
     for request in client.requests:
-        body = encoder.encode(ModelRequest("", request.messages))[0].removesuffix(b"]}")
+        body = encoder.encode(ModelRequest("", request.messages), 1)[0]
+        body = body[: body.rindex(b',"cache_control"')]
         repeated += len(previous) * body.startswith(previous)
         total, previous = total + len(body), body
         assert request.messages[0].content == "task"
-    assert NOTICE in client.requests[-1].messages
+    assert len(client.requests[-1].messages) == 401
+    assert length(client.requests[-1].messages) <= 400_000
     assert repeated / total >= 0.95
     assert len(result.messages) == 402
 
@@ -144,7 +149,7 @@ async def test_a_long_run_repeats_nearly_all_of_each_prefix(workspace):
 def test_go_on_does_not_push_out_the_task_that_it_continues():
     history = [TASK]
     for number in range(6):
-        history += [*step(f"s{number}", 9000), UserMessage(f"go on {number}")]
+        history += [AssistantMessage("w" * 9000), UserMessage(f"go on {number}")]
     notice = ContextWindow(10_000).view([*history, *step("last", 9000)])[0].content
     assert notice.endswith(":\n- the task\n- go on 2\n- go on 3\n- go on 4")
 
@@ -157,3 +162,83 @@ def test_shortened_results_leave_room_for_the_next_steps():
 def test_arguments_count_as_characters_not_bytes():
     reply = AssistantMessage("", (ToolCall("a", "t", {"text": "語" * 800}),))
     assert len(trim_context([TASK, reply, ToolMessage("a", "ok")], 1000)) == 3
+
+
+def said(words, name, result, **arguments):
+    return [AssistantMessage(words, (ToolCall(name, name, arguments),)), ToolMessage(name, result)]
+
+
+@pytest.mark.threat("lost-work")
+class TestWhenTheBudgetIsFull:
+    def test_one_large_read_does_not_push_out_the_models_own_work(self):
+        history = [TASK, *said("My plan.", "search", "hit\n" * 500)]
+        history += said("A finding.", "write_file", "Created a.", path="a", content="x" * 3000)
+        history += said("", "read_file", "line\n" * 9000)
+        view = ContextWindow(5000).view(history)
+        assert [message.content for message in view[1:5]] == [
+            "My plan.",
+            "[Left out to fit the context budget: the result of search, 500 line(s).]",
+            "A finding.",
+            "Created a.",
+        ]
+        assert view[3].tool_calls[0].input["path"] == "a"
+        assert view[3].tool_calls[0].input["content"].endswith("2,880 characters.]")
+
+    def test_the_newest_results_stay_whole(self):
+        history = [TASK, *(m for number in range(11) for m in step(f"s{number}", 1000))]
+        lengths = [len(each.content) for each in results(ContextWindow(10_000).view(history))]
+        assert [each == 1000 for each in lengths] == [False] * 5 + [True] * 6
+
+    def test_a_result_is_not_given_up_before_the_model_has_seen_it(self):
+        history = [TASK, *step("a", 800), *step("b", 500), UserMessage("hurry", from_host=True)]
+        assert ContextWindow(1000).view(history)[-3:] == history[-3:]
+
+    def test_a_write_that_is_larger_than_the_budget_does_not_end_the_run(self):
+        history = [TASK, *said("", "write_file", "Created a.", content="x" * 9000, more=[1] * 900)]
+        assert ContextWindow(1000).view(history)[-1].content == "Created a."
+
+    def test_nor_does_a_long_objection_or_a_call_that_is_no_object(self):
+        reply = AssistantMessage("", (ToolCall("a", "t", "x" * 9000),))
+        objection = UserMessage(f"start {'x' * 9000} end", from_host=True)
+        view = ContextWindow(2000).view([TASK, reply, ToolMessage("a", "Invalid."), objection])
+        assert view[-1].content.startswith("start ")
+        assert view[-1].content.endswith(" end")
+
+
+@pytest.mark.threat("oversized-results")
+def test_a_shortened_read_says_how_many_lines_it_holds_and_claims_no_others():
+    page = "".join(f"line {number}\n" for number in range(1, 2001))
+    history = [TASK, *said("", "read_file", f"{page}\n[Lines 1-2000. Go on with offset=2001.]")]
+    *lines, notice = ContextWindow(5000).view(history)[-1].content.split("\n")
+    assert lines == page.split("\n")[: len(lines)]
+    assert f"only its first {len(lines)} lines" in notice
+
+
+@pytest.mark.threat("copied-gap")
+async def test_the_line_for_left_out_text_is_never_acted_on():
+    history = [TASK, *said("", "act", "ok", text="x" * 9000)]
+    copied = ContextWindow(1000).view(history)[1].tool_calls[0].input
+    tool, client = FunctionTool(), FakeClient([turn(call("act", **copied)), turn("done")])
+    result = await run_agent(client=client, tools=[tool], user="task")
+    assert tool.calls == []
+    assert "in full" in results(result.messages)[0].content
+
+
+def test_thinking_counts_by_its_tokens_and_never_ends_a_run():
+    def thought(tokens):
+        return AssistantMessage("hm", usage=Usage(0, tokens), provider_data="s" * 9000)
+
+    history = [UserMessage("earlier"), thought(10), TASK]
+    assert trim_context(history, 100) == history
+    assert ContextWindow(500).view([TASK, thought(9000)]) == [TASK, thought(9000)]
+
+
+def test_an_image_counts_by_its_pixels_and_is_given_up_like_any_result():
+    def shown(name):
+        image = Image("image/png", "x" * 99_999, 280, 280)
+        return [step(name, 0)[0], ToolMessage(f"{name}_0", "", images=(image,))]
+
+    history = [TASK, *shown("a"), *shown("b")]
+    assert ContextWindow(1000).view(history) == history
+    assert [len(each.images) for each in results(ContextWindow(800).view(history))] == [0, 1]
+    assert "an image" in ContextWindow(400).view(history[:3])[-1].content

@@ -20,14 +20,17 @@ from mini_agent.cancellation import unless_signalled
 from mini_agent.context import ContextWindow
 from mini_agent.errors import (
     ContextError,
+    CutReplyError,
+    EmptyReplyError,
     MiniAgentError,
+    MissingCallError,
     ModelError,
     ModelRefusalError,
-    OutputLimitError,
     UsageError,
 )
 from mini_agent.journal import Journal
 from mini_agent.notes import CallJudged, ReplyDiscarded
+from mini_agent.outline import GAP_COPIED, copies_a_gap
 from mini_agent.session import (
     NOT_RUN,
     OUTCOME_UNKNOWN,
@@ -64,7 +67,8 @@ from mini_agent.types import (
 
 DEFAULT_MAX_TURNS = 8
 _ERRORS_BY_ENDING: dict[str, type[MiniAgentError]] = {
-    "cut": OutputLimitError,
+    "cut": CutReplyError,
+    "no_call": MissingCallError,
     "refused": ModelRefusalError,
     "overflowed": ContextError,
 }
@@ -209,6 +213,8 @@ class _Loop:
             )
         if not isinstance(call.input, dict):  # guard: malformed-arguments
             return ToolResult("Invalid arguments: they must be one valid JSON object.", True)
+        if copies_a_gap(call):  # guard: copied-gap
+            return ToolResult(GAP_COPIED, True)
 
         approval = await unless_signalled(ask_policy(self.policy, call), self.signal)
         if approval is None:
@@ -249,5 +255,5 @@ def _failure(done: DoneEvent, text: str, calls: Sequence[ToolCall]) -> MiniAgent
         kind = _ERRORS_BY_ENDING.get(done.stop_reason, ModelError)
         return kind(f"the model's reply is unusable: {done.detail or done.stop_reason}")
     if not text.strip() and not calls:  # guard: empty-reply
-        return ModelError("model completed without text or tool calls")
+        return EmptyReplyError("model completed without text or tool calls")
     return None

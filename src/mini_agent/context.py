@@ -1,18 +1,31 @@
-"""The context budget: which part of the history goes into a request.
+"""The context budget: which part of the history goes into a request, and in which form.
 
-The unit of trimming is a user message, or a reply together with the results of its calls. What
-is kept is always a task followed by an unbroken run of the newest units, so it starts with a
-user message and holds the current task. The budget counts the history's characters, not the
-system prompt's or the tools'.
+The budget counts the history's characters, not the system prompt's or the tools'. The *unit* of
+trimming is a user message, or a reply together with the results of its calls. Units that are
+dropped go oldest first, and the current task always stays.
+
+How the window makes room
+-------------------------
+`ContextWindow` sends everything until the budget is full. Then, in one go:
+
+1. It puts every unit in outline (see `outline.py`), so the model keeps its words and its calls.
+2. If even the outline takes three quarters of the room, it drops units until that is a half.
+3. It restores the units that the model has not seen yet: whole if they fit, or else shortened.
+4. It restores older units, newest first, until half of the room beside the outline is in use.
+
+The other half is for the next turns, in which the request only grows. A window that changed on
+every turn would lose the provider's prompt cache on every turn. What it holds depends on the
+history and the budget alone, so a resumed session finds the same.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-
-from pydantic_core import to_json
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
 
 from mini_agent.errors import ContextError
-from mini_agent.types import AssistantMessage, Message, ToolMessage, UserMessage
+from mini_agent.outline import SHORTEST_RESULT, in_outline, shortened, size_of
+from mini_agent.types import Message, ToolMessage, UserMessage
 
 LEFT_OUT = (
     "[Earlier steps were left out to fit the context budget. Read files again if you need them.]"
@@ -20,77 +33,170 @@ LEFT_OUT = (
 _EARLIER_TASKS = " The user's earlier requests, which may be done already:"
 _REMINDER_SHARE = 0.05
 _LEAST_BUDGET_TO_REMIND = 10_000
-_SHORTENED = "\n[Shortened to fit the context budget. Ask for less at a time.]\n"
+
+
+@dataclass(eq=False)
+class _Unit:
+    messages: list[Message]
+    is_outline: bool = False
+
+    @cached_property
+    def size(self) -> int:
+        return size_of(self.messages)
+
+    @cached_property
+    def outline(self) -> "_Unit":
+        return self if self.is_outline else _Unit(in_outline(self.messages), is_outline=True)
+
+    @property
+    def is_reply(self) -> bool:
+        return self.messages[0].role == "assistant"
+
+    @property
+    def is_task(self) -> bool:
+        return _is_task(self.messages[0])
 
 
 def trim_context(
     messages: Sequence[Message], budget: int, *, target: int | None = None
 ) -> list[Message]:
-    """Keep the newest messages that fit in `target` characters, which defaults to `budget`.
+    """Keep the newest whole units that fit in `target` characters, which defaults to `budget`.
 
     The current task and the newest unit are always kept. They may use the whole budget, and
     past that the unit's results are shortened, to the target if they can be.
     """
     target = budget if target is None else target
     units = list(_units(messages))
-    sizes = [_size(unit) for unit in units]
-    remaining, task = sum(sizes), 0
-    for cut, unit in enumerate(units):
-        if _is_task(unit[0]):
-            task = cut
-        anchor, anchor_size = (units[task], sizes[task]) if task < cut else ([], 0)
-        if anchor_size + remaining <= target:
-            return anchor + [message for kept in units[cut:] for message in kept]
-        if cut == len(units) - 1:
-            return _shorten(anchor + unit, budget, target)
-        remaining -= sizes[cut]
-    return []
+    kept = _messages_of([units[place] for place in _places_to_keep(units, target)])
+    fitted = _fit(kept, budget, target)
+    if fitted is None:  # guard: budget-too-small
+        raise _too_small(budget)
+    return fitted
 
 
 class ContextWindow:
-    """Keeps the cut between turns: it moves rarely, and then to half the budget.
-
-    A window that slid every turn would lose the provider's prompt cache every turn. The cut
-    depends on the history and the budget alone, so a resumed session finds the same one.
-    """
-
     def __init__(self, budget: int | None) -> None:
-        self._budget = budget
-        self._kept: list[Message] = []
-        self._size = 0
+        self.budget = budget
+        self._kept: list[_Unit] = []
+        self._view: list[Message] = []
         self._seen = 0
         self._tasks: list[Message] = []
         self._notice = UserMessage(LEFT_OUT, from_host=True)
+        self._gap: int | None = None
+        """The place in `_view` where units were dropped."""
+        self.size = 0
+        """Of the latest view."""
 
     def view(self, history: Sequence[Message]) -> list[Message]:
         """What to send now. `history` must extend the history of the previous call."""
-        if self._budget is None:
+        if self.budget is None:
             return list(history)
         for unit in _units(history[self._seen :]):
-            self._seen += len(unit)
-            self._kept += unit
-            self._size += _size(unit)
-            self._tasks += filter(_is_task, unit)
-            if self._size > self._budget:
-                self._trim(self._budget, is_current=self._seen == len(history))
-        if len(self._kept) < self._seen:  # guard: silent-trim
-            # The gap comes after the first task if that was kept apart from the rest.
-            is_unbroken = history[-len(self._kept)] is self._kept[0]
-            gap = 0 if is_unbroken else 1
-            return [*self._kept[:gap], self._notice, *self._kept[gap:]]
-        return list(self._kept)
+            # A request came before each reply, so on a resume we trim where that request did.
+            if unit.is_reply and self.size > self.budget:
+                self._make_room(self.budget)
+            self._seen += len(unit.messages)
+            self._kept.append(unit)
+            self._view += unit.messages
+            self.size += unit.size
+            self._tasks += filter(_is_task, unit.messages)
+        if self.size > self.budget and not self._make_room(self.budget):  # guard: budget-too-small
+            raise _too_small(self.budget)
+        if self._gap is not None:  # guard: silent-trim
+            return [*self._view[: self._gap], self._notice, *self._view[self._gap :]]
+        return list(self._view)
 
-    def _trim(self, budget: int, *, is_current: bool) -> None:
-        self._notice = replace(self._notice, content=LEFT_OUT + _reminder(self._tasks[:-1], budget))
-        room = budget - len(self._notice.content)
-        try:
-            self._kept = trim_context(self._kept, room, target=room // 2)
-        except ContextError:
-            if is_current:
-                raise
-            # What overflowed in an earlier run must not stop this one.
-            self._kept = self._tasks[-1:]
-        self._size = _size(self._kept) + len(self._notice.content)
+    def _make_room(self, budget: int) -> bool:
+        """Returns False if even the task and the newest unit, in outline, do not fit."""
+        notice = UserMessage(LEFT_OUT + _reminder(self._tasks[:-1], budget), from_host=True)
+        room = budget - len(notice.content)
+        outlines = [unit.outline for unit in self._kept]
+        task = size_of(self._tasks[-1:])
+        places: Sequence[int] = range(len(outlines))
+        if _size(outlines) - task > (room - task) * 3 // 4:
+            places = _places_to_keep(outlines, task + (room - task) // 2)
+        spare = room - _size([outlines[place] for place in places])
+        if spare < 0:
+            return False
+        has_dropped = len(places) < len(outlines)
+        self._kept = _restored([self._kept[place] for place in places], spare)  # guard: lost-work
+        self._view = _messages_of(self._kept)
+        if has_dropped:
+            # The gap comes after the task if that was kept apart from the rest.
+            is_unbroken = places[-1] - places[0] < len(places)
+            self._gap = 0 if is_unbroken and places[0] else 1
+            self._notice = notice
+        # The newest reply's thinking may take this past the budget, which must not trim again.
+        self.size = min(_size(self._kept) + len(notice.content), budget)
+        return True
+
+
+def _places_to_keep(units: Sequence[_Unit], target: int) -> list[int]:
+    """A task, and then an unbroken run of the newest units: as many as fit, but at least one."""
+    remaining = _size(units)
+    task = 0
+    for cut, unit in enumerate(units):
+        if unit.is_task:
+            task = cut
+        anchor = [task] if task < cut else []
+        fits = remaining + sum(units[place].size for place in anchor) <= target
+        if fits or cut == len(units) - 1:
+            return [*anchor, *range(cut, len(units))]
+        remaining -= unit.size
+    return []
+
+
+def _restored(units: list[_Unit], spare: int) -> list[_Unit]:
+    """Steps 3 and 4. `spare` is the room that is left beside the units' outlines."""
+    unseen_from = max((place for place, unit in enumerate(units) if unit.is_reply), default=0)
+    kept = [unit.outline for unit in units]
+    least = _size(kept[unseen_from:])
+    unseen = _fit_unseen(units[unseen_from:], least + spare, least + spare // 2)
+    kept[unseen_from:] = unseen
+    allowance = spare // 2 - (_size(unseen) - least)
+    for place in reversed(range(unseen_from)):
+        allowance -= units[place].size - kept[place].size
+        if allowance < 0:
+            break
+        kept[place] = units[place]
+    return kept
+
+
+def _fit_unseen(units: list[_Unit], budget: int, target: int) -> list[_Unit]:
+    """The model wrote its long arguments itself, so those go before any result is shortened."""
+    messages = _messages_of(units)
+    if size_of(messages, with_thinking=False) <= budget:
+        return units
+    fitted = _fit([units[0].outline.messages[0], *messages[1:]], budget, target)
+    return [unit.outline for unit in units] if fitted is None else list(_units(fitted))
+
+
+def _fit(messages: list[Message], budget: int, target: int) -> list[Message] | None:
+    """Give the results equal shares of the room; what a short one leaves goes to the others.
+
+    Thinking is not counted, since it cannot be sent back once what came before it has changed.
+    """
+    size = size_of(messages, with_thinking=False)
+    if size <= budget:
+        return messages
+    lengths = sorted(size_of([message]) for message in messages if _can_shorten(message))
+    fixed = size - sum(lengths)
+    least = fixed + sum(min(length, SHORTEST_RESULT) for length in lengths)
+    if least > budget:
+        return None
+    room = (target if 2 * least <= target else budget) - fixed
+    while lengths[0] <= room // len(lengths):
+        room -= lengths.pop(0)
+    share = room // len(lengths)
+    shorten = partial(shortened, length=share)  # guard: oversized-results
+    return [shorten(message) if _can_shorten(message) else message for message in messages]
+
+
+def _too_small(budget: int) -> ContextError:
+    return ContextError(
+        "the smallest consistent context, the task and the newest step, "
+        f"does not fit in the {max(budget, 0):,} characters that the budget leaves"
+    )
 
 
 def _reminder(earlier: list[Message], budget: int) -> str:
@@ -98,62 +204,32 @@ def _reminder(earlier: list[Message], budget: int) -> str:
     quoted = earlier[:1] + earlier[1:][-3:]
     if not quoted or budget < _LEAST_BUDGET_TO_REMIND:
         return ""
-    share = int(budget * _REMINDER_SHARE) // len(quoted)
-    return _EARLIER_TASKS + "".join(f"\n- {_clip(task.content, share)}" for task in quoted)
+    share = max(int(budget * _REMINDER_SHARE) // len(quoted), 2 * SHORTEST_RESULT)
+    return _EARLIER_TASKS + "".join(f"\n- {shortened(task, share).content}" for task in quoted)
 
 
 def _is_task(message: Message) -> bool:
     return isinstance(message, UserMessage) and not message.from_host
 
 
-def _units(messages: Sequence[Message]) -> Iterator[list[Message]]:
+def _can_shorten(message: Message) -> bool:
+    return message.role != "assistant" and not _is_task(message)
+
+
+def _units(messages: Sequence[Message]) -> Iterator[_Unit]:
     unit: list[Message] = []
     for message in messages:
         if unit and not isinstance(message, ToolMessage):
-            yield unit
+            yield _Unit(unit)
             unit = []
         unit.append(message)
     if unit:
-        yield unit
+        yield _Unit(unit)
 
 
-def _size(messages: Sequence[Message]) -> int:
-    size = 0
-    for message in messages:
-        size += len(message.content)
-        if isinstance(message, AssistantMessage):
-            for call in message.tool_calls:
-                size += len(call.name) + len(to_json(call.input).decode())
-            if message.provider_data:
-                size += len(to_json(message.provider_data).decode())
-    return size
+def _messages_of(units: Sequence[_Unit]) -> list[Message]:
+    return list(chain.from_iterable(unit.messages for unit in units))
 
 
-def _shorten(messages: list[Message], budget: int, target: int) -> list[Message]:
-    """Give the results equal shares of the room; what a short one leaves goes to the others."""
-    size = _size(messages)
-    lengths = sorted(len(m.content) for m in messages if isinstance(m, ToolMessage))
-    fixed = size - sum(lengths)
-    least = fixed + sum(min(length, len(_SHORTENED)) for length in lengths)
-    if least > budget:  # guard: budget-too-small
-        raise ContextError(
-            "the smallest consistent context, the task and the newest step, "
-            f"does not fit in the {max(budget, 0):,} characters that the budget leaves"
-        )
-    room = (target if size > budget and 2 * least <= target else budget) - fixed
-    for done, length in enumerate(lengths):
-        share = room // (len(lengths) - done)
-        if length > share:  # guard: oversized-results
-            return [
-                replace(m, content=_clip(m.content, share)) if m.role == "tool" else m
-                for m in messages
-            ]
-        room -= length
-    return messages
-
-
-def _clip(text: str, length: int) -> str:
-    if len(text) <= length:
-        return text
-    half = (length - len(_SHORTENED)) // 2
-    return text[:half] + _SHORTENED + text[len(text) - half :]
+def _size(units: Sequence[_Unit]) -> int:
+    return sum(unit.size for unit in units)

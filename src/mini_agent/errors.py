@@ -26,9 +26,13 @@ class UsageError(MiniAgentError):
 
 
 class ModelError(MiniAgentError):
-    """No usable reply came. `retry_after` is the wait that the server asked for, in seconds."""
+    """No usable reply came. `retry_after` is the wait that the server asked for, in seconds.
+
+    `looks_permanent` marks a retryable failure that suggests a wrong address more than bad luck.
+    """
 
     kind: "ErrorKind" = "server"
+    looks_permanent = False
 
     def __init__(
         self,
@@ -48,6 +52,18 @@ class OutputLimitError(ModelError):
     """The reply was cut at the limit on its tokens, or the server does not accept that limit."""
 
     kind = "context"
+
+
+class CutReplyError(OutputLimitError):
+    """The reply was cut at the limit on its tokens, so none of its calls has run."""
+
+
+class EmptyReplyError(ModelError):
+    """The reply held neither text nor a call."""
+
+
+class MissingCallError(ModelError):
+    """The reply ended as if it had made a call, and held none."""
 
 
 class ModelRefusalError(ModelError):

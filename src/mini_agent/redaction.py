@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator
 from mini_agent.errors import RefusalError
 from mini_agent.text import REDACTED
 
-KEY_VARIABLE = "ANTHROPIC_API_KEY"
+KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 # Longest first, since one key may contain another.
 _secrets: list[str] = []
 
@@ -45,10 +45,11 @@ def secrets_in(text: str) -> list[str]:
 
 
 class Redactor:
-    """Hides the environment's key and every kept secret, and remembers whether it had to."""
+    """Hides the environment's keys and every kept secret, and remembers whether it had to."""
 
     def __init__(self) -> None:
-        keep_secret(os.environ.get(KEY_VARIABLE, ""))
+        for name in KEY_VARIABLES:
+            keep_secret(os.environ.get(name, ""))
         self.has_redacted = False
 
     def __call__(self, text: str) -> str:

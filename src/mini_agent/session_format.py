@@ -42,6 +42,8 @@ def encode_header() -> bytes:
 
 def encode_message(message: Message) -> bytes:
     data = {field.name: getattr(message, field.name) for field in fields(message)}
+    if not data.get("images"):
+        data.pop("images", None)
     return to_json({"type": "message", "time": now(), **data}) + b"\n"
 
 

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from typing import ClassVar, Literal, Protocol
 
 StopReason = Literal["complete", "max_turns", "aborted"]
-ReplyEnd = Literal["finished", "cut", "refused", "overflowed", "unknown"]
+ReplyEnd = Literal["finished", "cut", "refused", "overflowed", "no_call", "unknown"]
 ErrorKind = Literal[
     "usage",
     "authentication",
@@ -82,12 +82,23 @@ class AssistantMessage:
 
 
 @dataclass(frozen=True, slots=True)
+class Image:
+    """A picture for the model. `data` is the file in base64, and the sides are in pixels."""
+
+    media_type: str
+    data: str = field(repr=False)
+    width: int
+    height: int
+
+
+@dataclass(frozen=True, slots=True)
 class ToolMessage:
     role: Literal["tool"] = field(default="tool", kw_only=True, repr=False)
     tool_call_id: str
     content: str
     is_error: bool = False
     status: CallStatus = "ran"
+    images: tuple[Image, ...] = ()
 
 
 Message = UserMessage | AssistantMessage | ToolMessage
@@ -157,9 +168,10 @@ class ToolResult:
     content: str
     is_error: bool = False
     status: CallStatus = "ran"
+    images: tuple[Image, ...] = ()
 
     def answering(self, call: ToolCall) -> ToolMessage:
-        return ToolMessage(call.id, self.content, self.is_error, self.status)
+        return ToolMessage(call.id, self.content, self.is_error, self.status, self.images)
 
 
 EffectKind = Literal["reads", "writes", "anything"]

@@ -158,12 +158,10 @@ def test_home_is_a_workspace_only_by_name(agent, server, home):
     [
         (failure(401, "authentication_error", f"bad {KEY}\x1b[2J"), "bad [REDACTED]\\x1b[2J"),
         (failure(400, message="prompt is too long"), "--context-chars"),
-        (failure(400, message="max_tokens: too large"), "--max-output-tokens sets"),
         (failure(529, "overloaded_error"), "529"),
         (Http(200, b"<html>"), "ended before"),
         (Reply("Half", keep=3, then="reset"), "connection to the model failed"),
         (Reply("Half", keep=3, then=error_event("overloaded_error")), "overloaded_error"),
-        (Reply("Half", write("a", "x"), stop="max_tokens"), "--max-output-tokens"),
         (Reply("No", stop="refusal", details={"category": "cyber"}), "refused (refusal): cyber"),
         (Reply("Half", stop="model_context_window_exceeded"), "--context-chars"),
         (Reply(), "model completed without text or tool calls"),

@@ -361,7 +361,7 @@ class TestSettings:
             ({"max_turns": True}, "not a whole number"),
             ({"max_turns": 2.5}, "not a whole number"),
             ({"time_limit": float("nan")}, "not a number"),
-            ({"retries": None}, "not a whole number from 0"),
+            ({"retries": -1}, "not a whole number from 0"),
             ({"session": "s", "no_session": True}, "cannot be used with"),
         ],
         ids=str,

@@ -1,6 +1,8 @@
 """The real SDK, over a real socket. `nox -s sdk` runs this folder against other releases."""
 
+import json
 import socket
+import threading
 import time
 import traceback
 from email.utils import formatdate
@@ -50,8 +52,10 @@ async def test_a_tool_round_trip(client, server, workspace):
         "alpha",
     )
     first = server.requests[0]
-    assert (first["model"], first["max_tokens"], first["stream"]) == ("scripted", 32_000, True)
-    assert (first["system"], first["cache_control"]) == ("Be brief.", {"type": "ephemeral"})
+    assert (first["model"], first["max_tokens"], first["stream"]) == ("scripted", 64_000, True)
+    assert first["system"] == "Be brief."
+    assert server.results()[0]["cache_control"] == {"type": "ephemeral"}
+    assert server.raw[-1].count(b"cache_control") == 1
     assert server.headers["Content-Type"] == "application/json"
     assert KEY in str(server.headers)
 
@@ -195,6 +199,11 @@ async def test_retry_after_in_seconds_as_a_date_or_as_nonsense(client, server):
     [
         failure(400, message="prompt is too long: 9 > 8"),
         failure(400, message="exceeds the available context size"),
+        failure(400, message="This model's maximum context length is 8192 tokens"),
+        failure(400, message="Input is too long for requested model."),
+        failure(400, message="The input token count (9) exceeds the maximum allowed (8)"),
+        Http(400, b'{"error": {"message": "No", "code": "context_length_exceeded"}}'),
+        Http(500, b'{"error": "the request exceeds the available context size"}'),
         failure(413),
     ],
 )
@@ -221,3 +230,120 @@ async def test_a_reply_has_a_deadline(server, then):
 def test_a_key_that_cannot_be_a_header_is_refused_without_being_quoted(key):
     with pytest.raises(MiniAgentError, match=r"^the API key is empty, or holds"):
         AnthropicModelClient(api_key=key, model="m")
+
+
+@pytest.mark.threat("silent-server")
+@pytest.mark.timeout(20)
+async def test_the_deadline_holds_before_the_reply_starts():
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        url = f"http://127.0.0.1:{mute.getsockname()[1]}"
+        options = {"api_key": KEY, "model": "m", "base_url": url, "reply_timeout": 0.2}
+        async with AnthropicModelClient(**options) as client:
+            with pytest.raises(ModelError, match="TimeoutError"):
+                await ask(client)
+
+
+@pytest.mark.threat("after-the-end")
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize(
+    "then",
+    [b"event: data\ndata: [DONE]\n\n", error_event("api_error"), "reset", "hang", "pings"],
+    ids=str,
+)
+async def test_a_reply_is_complete_at_its_last_event(client, server, then):
+    server.script(Reply("whole", then=then), "next")
+    assert (await ask(client))[-1].stop_reason == "finished"
+    assert (await ask(client))[0].text == "next"
+
+
+@pytest.mark.threat("after-the-end")
+async def test_also_if_the_trailer_comes_in_the_same_piece(client, server):
+    frames = (f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in Reply("a").events())
+    server.script(Http(200, f"{''.join(frames)}event: data\ndata: [DONE]\n\n".encode()))
+    assert (await ask(client))[-1].stop_reason == "finished"
+
+
+async def test_the_connection_is_kept_for_the_next_turn(client, server, monkeypatch):
+    monkeypatch.setattr("mini_agent.model_client.client._LINGER_SECONDS", 30)
+    threads = []
+    server.script(*[lambda body: threads.append(threading.current_thread()) or "ok"] * 2)
+    await ask(client)
+    await ask(client)
+    assert threads[0] is threads[1]
+
+
+async def test_half_a_surrogate_pair_is_still_json(client, server):
+    server.script(Reply("\ud83d\ude00", piece=1))
+    assert [event.text for event in (await ask(client))[:2]] == ["\ud83d", "\ude00"]
+
+
+@pytest.mark.threat("endless-reply")
+async def test_a_reply_has_a_largest_size(client, server, monkeypatch):
+    monkeypatch.setattr("mini_agent.model_client.events.MAX_REPLY_BYTES", 10_000)
+    server.script(Reply("x" * 20_000))
+    with pytest.raises(ModelError, match="went past") as caught:
+        await ask(client)
+    assert not caught.value.retryable
+
+
+@pytest.mark.threat("endless-reply")
+@pytest.mark.timeout(20)
+async def test_and_so_has_an_error(client, server):
+    server.script(Http(502, b"x" * 2_000_000, {"Content-Length": 10**12}))
+    with pytest.raises(ModelError, match="502"):
+        await ask(client)
+
+
+@pytest.mark.parametrize(
+    ("step", "retryable", "wait"),
+    [
+        (failure(529, x_should_retry="false"), False, None),
+        (failure(400, x_should_retry="true", retry_after_ms=1500, retry_after=9), True, 1.5),
+        (failure(429, message="enforced_spend_limit_reached", x_should_retry="true"), False, None),
+    ],
+)
+async def test_the_servers_advice_on_retrying(client, server, step, retryable, wait):
+    server.script(step)
+    with pytest.raises(ModelError) as caught:
+        await ask(client)
+    assert (caught.value.retryable, caught.value.retry_after) == (retryable, wait)
+
+
+async def test_trouble_looks_permanent_only_until_the_server_has_replied(client, server):
+    server.script(Http(200, b"<html>"), "ok", Http(200, b"<html>"))
+    with pytest.raises(ModelError) as before:
+        await ask(client)
+    await ask(client)
+    with pytest.raises(ModelError) as after:
+        await ask(client)
+    assert before.value.looks_permanent
+    assert not after.value.looks_permanent
+
+
+@pytest.mark.threat("output-limit")
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "max_tokens: {} > 8192, which is the maximum allowed number of output tokens",
+        "maximum context length is 9000 tokens. However, you requested {} in the completion",
+    ],
+)
+async def test_a_server_that_allows_shorter_replies(client, server, wording):
+    def answer(body):
+        is_allowed = body["max_tokens"] <= 8192
+        return "ok" if is_allowed else failure(400, message=wording.format(body["max_tokens"]))
+
+    server.script(*[answer] * 5)
+    *notices, text, _ = await ask(client)
+    assert text.text == "ok"
+    assert "at most 8,000 tokens" in notices[-1].error
+    await ask(client)
+    assert [r["max_tokens"] for r in server.requests] == [64_000, 32_000, 16_000, 8000, 8000]
+
+
+async def test_if_a_shorter_reply_does_not_make_room_the_prompt_is_too_long(client, server):
+    server.script(*[failure(400, message="input and max_tokens exceed context limit")] * 5, "ok")
+    with pytest.raises(ContextError):
+        await ask(client)
+    await ask(client)
+    assert server.requests[-1]["max_tokens"] == 64_000

@@ -160,7 +160,6 @@ def test_arguments_are_parsed_strictly(source):
         *(
             ("max_tokens", "cut"),
             ("refusal", "refused"),
-            ("end_turn", "unknown"),
             (None, "unknown"),
         ),
         *(
@@ -170,14 +169,14 @@ def test_arguments_are_parsed_strictly(source):
         ),
     ],
 )
-def test_only_tool_use_releases_a_call(reason, end):
+def test_only_a_good_ending_releases_a_call(reason, end):
     (done,) = to_model_events(Reply(call("t"), stop=reason).events())
     assert (type(done), done.stop_reason, done.usage.output_tokens) == (DoneEvent, end, 10)
 
 
 @pytest.mark.threat("unfinished-reply")
 def test_tool_use_needs_a_call_that_was_closed():
-    assert to_message(Reply("hi", stop="tool_use").events()).stop_reason == "unknown"
+    assert to_message(Reply("hi", stop="tool_use").events()).stop_reason == "no_call"
     unclosed = [start(0, type="tool_use", id="a", name="t", input={}), *ending("tool_use")]
     assert to_message(unclosed).stop_reason == "unknown"
 
@@ -234,9 +233,9 @@ def test_no_corruption_of_a_stream_escapes_as_a_foreign_error(data):
 
 @pytest.mark.parametrize(("signature", "is_sent"), [("signed", True), ("", False)])
 def test_unsigned_thinking_is_not_sent_back(signature, is_sent):
-    encoder, task = RequestEncoder("m", 1), UserMessage("t")
+    encoder, task = RequestEncoder("m"), UserMessage("t")
     thought = start(0, type="thinking", thinking="hm", signature=signature)
     events = [thought, start(1, type="text", text="ok"), *ending("end_turn")]
-    *_, done = to_model_events(events, encoder.encode(ModelRequest("", [task]))[1])
+    *_, done = to_model_events(events, encoder.encode(ModelRequest("", [task]), 1)[1])
     history = [task, AssistantMessage("ok", provider_data=done.provider_data), task]
-    assert (b'"thinking"' in encoder.encode(ModelRequest("", history))[0]) == is_sent
+    assert (b'"thinking"' in encoder.encode(ModelRequest("", history), 1)[0]) == is_sent

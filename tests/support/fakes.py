@@ -70,4 +70,4 @@ def results(messages):
 
 
 def assert_sendable(messages):
-    check_request(RequestEncoder("model", 1).encode(ModelRequest("", messages))[0])
+    check_request(RequestEncoder("model").encode(ModelRequest("", messages), 1)[0])

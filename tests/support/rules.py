@@ -1,6 +1,8 @@
 """What the Messages API refuses with a 400, written apart from the adapter that must obey it."""
 
+import base64
 import hashlib
+import io
 import json
 import re
 
@@ -25,10 +27,14 @@ def blocks_of(message):
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
+def unmarked(block):
+    return {name: value for name, value in block.items() if name != "cache_control"}
+
+
 def binding(body, upto):
     """What a thinking block is bound to: the system prompt, the tools and every earlier message."""
     earlier = [
-        [message["role"], [block for block in blocks_of(message) if block["type"] not in THINKING]]
+        [message["role"], [unmarked(b) for b in blocks_of(message) if b["type"] not in THINKING]]
         for message in body["messages"][:upto]
     ]
     bound = json.dumps([body.get("system"), body.get("tools"), earlier], sort_keys=True)
@@ -48,6 +54,7 @@ def check_request(raw, thoughtful=()):
     except ValueError as error:
         raise RefusedError(f"not valid JSON in UTF-8: {error}") from None
     require(not {"temperature", "top_p", "top_k"} & set(body), "sampling parameters")
+    require("cache_control" not in body, "gateways take cache_control only on a block")
     require(body["model"] and body["max_tokens"] > 0, "model and max_tokens are required")
     require(body.get("system", "absent").strip(), "blank system prompt")
     for tool in body.get("tools", ()):
@@ -57,7 +64,30 @@ def check_request(raw, thoughtful=()):
             require(set(part) <= SCHEMA_KEYWORDS, "non-standard schema keyword")
     _check_messages(body["messages"])
     _check_thinking(body, thoughtful)
+    _check_images(body["messages"], len(raw))
     return body
+
+
+def images_in(messages):
+    """Each image, with the result that holds it."""
+    results = (b for m in messages for b in blocks_of(m) if isinstance(b.get("content"), list))
+    return [(b, result) for result in results for b in result["content"] if b["type"] == "image"]
+
+
+def _check_images(messages, body_bytes):
+    images = images_in(messages)
+    require(len(images) <= 100, "too many images")
+    require(not images or body_bytes <= 20_000_000, "request too large")
+    for block, result in images:
+        from PIL import Image
+
+        source = block["source"]
+        require(not result["is_error"], "an image in an error result")
+        require(len(source["data"]) <= 5_000_000, "an image is too large")
+        image = Image.open(io.BytesIO(base64.b64decode(source["data"])))
+        image.load()
+        require(image.get_format_mimetype() == source["media_type"], "the wrong media type")
+        require(max(image.size) <= 2000, "an image's side is too long")
 
 
 def _check_messages(messages):

@@ -44,7 +44,7 @@ class TestRetries:
             [],
             [3],
         )
-        assert seen[1:-1] == [TextEvent("Half"), Retrying("busy", 1, 2, 3), TextEvent("Whole")]
+        assert seen[1:-1] == [TextEvent("Half"), Retrying("busy", 1, 10, 3), TextEvent("Whole")]
 
     async def test_they_back_off_with_jitter_and_end(self, waits):
         inner = FakeClient(broken(ModelError("busy", retryable=True)) for _ in range(20))
@@ -53,6 +53,14 @@ class TestRetries:
         ceilings = [1, 2, 4, 8, 16, 32, 60, 60, 60]
         assert all(top / 2 <= wait <= top for wait, top in zip(waits, ceilings, strict=True))
         assert len(set(waits[-3:])) == 3
+
+
+@pytest.mark.threat("transient-failure")
+async def test_by_default_they_last_for_minutes(waits):
+    inner = FakeClient(broken(ModelError("busy", retryable=True)) for _ in range(20))
+    with pytest.raises(ModelError, match="busy"):
+        await run_agent(client=RetryingClient(inner), tools=[], user="t")
+    assert 180 <= sum(waits) <= 305
 
 
 @pytest.mark.threat("long-retry-after")

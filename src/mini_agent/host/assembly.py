@@ -21,6 +21,7 @@ from mini_agent.session import FileSession, MemorySession
 from mini_agent.toolset import Toolset
 from mini_agent.types import Tool
 from mini_agent.unattended.check import Check
+from mini_agent.unattended.fitting import Budget
 from mini_agent.workspace.boundary import Boundary
 
 
@@ -61,6 +62,7 @@ class Assembly:
         self._store = store
         self._custom_tools = [WithRealPaths(tool, self.boundary) for tool in custom_tools]
         self.has_used_tools = False
+        self.budget = Budget(settings.context_chars)
         self.tracker: ChangeTracker | None = None
         with ExitStack() as stack:
             self.session = _open_session(path, stack) if path else MemorySession()

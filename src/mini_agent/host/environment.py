@@ -3,13 +3,14 @@
 import os
 
 from mini_agent.errors import UsageError
-from mini_agent.redaction import KEY_VARIABLE
+from mini_agent.redaction import KEY_VARIABLES
 
 MODEL_VARIABLE = "ANTHROPIC_MODEL"
 
 
 def api_key() -> str:
-    return os.environ.get(KEY_VARIABLE, "").strip()
+    keys = (os.environ.get(name, "").strip() for name in KEY_VARIABLES)
+    return next(filter(None, keys), "")
 
 
 def default_model() -> str:
@@ -19,7 +20,7 @@ def default_model() -> str:
 def key_and_model(model: str | None) -> tuple[str, str]:
     """Raises `UsageError`, naming whichever is missing."""
     model = model or default_model()
-    needed = {KEY_VARIABLE: api_key(), f"{MODEL_VARIABLE} (or --model)": model}
+    needed = {KEY_VARIABLES[0]: api_key(), f"{MODEL_VARIABLE} (or --model)": model}
     missing = [name for name, value in needed.items() if not value]
     if missing:  # guard: missing-setting
         raise UsageError(f"{' and '.join(missing)} must be set")

@@ -170,16 +170,16 @@ class Options:
     read_only: bool = _flag(PERMISSIONS, "forbid all writes", has_opposite=True)
 
     max_turns: int | None = _value(
-        None, _whole, LIMITS, "N", "model replies (8; 50 with --check or --chat)"
+        None, _whole, LIMITS, "N", "model replies (8; 50 if commands can run)"
     )
-    max_output_tokens: int = _value(32_000, _whole, LIMITS, "N", "tokens in one reply ({})")
+    max_output_tokens: int = _value(64_000, _whole, LIMITS, "N", "tokens in one reply ({})")
     context_chars: int = _value(400_000, _whole, LIMITS, "N", "history sent in one request ({})")
     token_budget: int | None = _value(None, _whole, LIMITS, "N", "all tokens, in and out")
     cost_limit: float | None = _value(None, number(float), LIMITS, "USD", "the estimated cost")
     time_limit: float | None = _value(None, _seconds, LIMITS, "SECONDS", "the whole run")
     check_timeout: float = _value(600.0, _seconds, LIMITS, "SECONDS", "one check ({:g})")
-    retries: int = _value(
-        2, number(int, zero=True), LIMITS, "N", "of a request that fails for the moment ({})"
+    retries: int | None = _value(
+        None, number(int, zero=True), LIMITS, "N", "of a request that fails for the moment (10)"
     )
 
     continue_: bool = _flag(SESSIONS, "resume this workspace's latest session", can_be_saved=False)

@@ -16,9 +16,11 @@ from mini_agent.notes import RunStarted
 from mini_agent.session_format import Record
 from mini_agent.types import BeforeToolCall, ModelClient, OnEvent, UserMessage
 from mini_agent.unattended.check import CheckVerifier
+from mini_agent.unattended.fitting import FittingClient
 from mini_agent.unattended.limits import MeteredClient, Stop
 from mini_agent.unattended.report import Outcome
 from mini_agent.unattended.retry import RetryingClient
+from mini_agent.unattended.turns import TWO_TURNS_LEFT, says_unfinished
 from mini_agent.unattended.verify import Reminder, Verifier, run_verified
 
 
@@ -59,18 +61,24 @@ async def run_task(
     if check:
         verifiers.append(CheckVerifier(check, parts.tracker))
 
+    was_hurried = False
+
     def before_turn(turns_left: int) -> list[UserMessage]:
-        return [UserMessage(remark) for remark in remarks() if remark.strip()]
+        nonlocal was_hurried
+        messages = [UserMessage(remark) for remark in remarks() if remark.strip()]
+        if turns_left == 2:
+            was_hurried = True
+            messages.append(TWO_TURNS_LEFT)
+        return messages
 
     loop = partial(
         run_agent,
-        client=RetryingClient(meter, settings.retries),
+        client=FittingClient(RetryingClient(meter, settings.retries), parts.budget),
         tools=parts.tools,
         system=system,
         signal=stop.signal,
         before_tool_call=policy,
         session=parts.journal,
-        context_chars=settings.context_chars,
         before_turn=before_turn,
     )
     async with (
@@ -90,6 +98,9 @@ async def run_task(
             outcome.end("check_failed", outcomes.NOT_VERIFIED_EXIT_CODE)
         if stop_reason == "max_turns" and answer and answer.has_objected:  # guard: unfit-answer
             outcome.end("schema_failed", outcomes.NOT_VERIFIED_EXIT_CODE)
+        is_early_report = was_hurried and says_unfinished(outcome.text)
+        if stop_reason == "complete" and is_early_report:  # guard: hurried-report
+            outcome.end("max_turns", exit_code_for_stop_reason("max_turns"))
     if answer and outcome.exit_code == 0:
         outcome.text, outcome.answer = answer.text, answer.answer
     return outcome

@@ -8,7 +8,7 @@ from pathlib import Path
 from mini_agent.agent import DEFAULT_MAX_TURNS
 from mini_agent.errors import UsageError
 from mini_agent.host.options import OPTIONS, Options
-from mini_agent.redaction import KEY_VARIABLE
+from mini_agent.redaction import KEY_VARIABLES
 from mini_agent.unattended.limits import LONG_MAX_TURNS
 
 
@@ -49,7 +49,7 @@ class Settings(Options):
     def turn_limit(self) -> int:
         if self.max_turns is not None:
             return self.max_turns
-        return LONG_MAX_TURNS if self.check or self.chat else DEFAULT_MAX_TURNS
+        return LONG_MAX_TURNS if self.runs_commands else DEFAULT_MAX_TURNS
 
     @property
     def offers_shell(self) -> bool:
@@ -84,5 +84,5 @@ class Settings(Options):
                 raise UsageError(f"{given[0]} cannot be used with {given[1]}")
         if self.read_only and self.no_sandbox and self.runs_commands:  # guard: bad-usage
             raise UsageError("--read-only cannot be enforced on commands under --no-sandbox")
-        if KEY_VARIABLE in self.env:  # guard: key-leak
-            raise UsageError(f"--env cannot pass {KEY_VARIABLE}: commands never get the key")
+        for name in set(KEY_VARIABLES).intersection(self.env):  # guard: key-leak
+            raise UsageError(f"--env cannot pass {name}: commands never get the key")

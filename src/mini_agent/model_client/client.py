@@ -1,29 +1,45 @@
-"""The client. The SDK does transport and SSE; its errors stop here.
+"""The client. The SDK does the transport, and its errors stop here.
 
 Requests go out as bytes and events come back as plain dicts. The SDK's typed helpers would
 prepare the whole history again on every turn, and present a cut call as a whole one.
 """
 
 import asyncio
+import json
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from itertools import count
 from typing import Self
 
 import anthropic
+from pydantic_core import from_json
 
-from mini_agent.errors import UsageError
-from mini_agent.model_client.failures import request_id_in, translate
+from mini_agent.errors import MiniAgentError, ModelError, UsageError
+from mini_agent.model_client.allowance import Allowance
+from mini_agent.model_client.connection import connect, settings_in_use
+from mini_agent.model_client.events import Event, EventDecoder
+from mini_agent.model_client.failures import (
+    ServerError,
+    causes_of,
+    request_id_in,
+    translate,
+    translate_answer,
+)
 from mini_agent.model_client.reply import ReplyParser
 from mini_agent.model_client.request import RequestEncoder
 from mini_agent.redaction import Redactor, keep_secret
-from mini_agent.types import ModelEvent, ModelRequest, TextEvent
+from mini_agent.types import ModelEvent, ModelRequest, Retrying, TextEvent
 
-DEFAULT_MAX_OUTPUT_TOKENS = 32_000
+DEFAULT_MAX_OUTPUT_TOKENS = 64_000
+_LINGER_SECONDS = 0.05
 
 
 class AnthropicModelClient:
-    """Streams from the Messages API, or from `base_url`. It never retries.
+    """Streams from the Messages API, or from `base_url`.
 
+    It asks again only if the server refuses the limit on a reply or the images, and then for less.
     `reply_timeout` bounds a whole reply, in seconds; the SDK gives up on a silent one sooner.
     """
 
@@ -40,8 +56,10 @@ class AnthropicModelClient:
         if not re.fullmatch(r"[!-~]+", api_key):  # guard: unusable-key
             raise UsageError("the API key is empty, or holds a space or a non-ASCII character")
         keep_secret(api_key)  # guard: key-leak
-        self._sdk = anthropic.AsyncAnthropic(api_key=api_key, base_url=base_url, max_retries=0)
-        self._encoder = RequestEncoder(model, max_output_tokens, effort)
+        self._sdk = connect(api_key, base_url)
+        self._encoder = RequestEncoder(model, effort)
+        self._allowance = Allowance(max_output_tokens)
+        self._has_replied = False
         self.model = model
         self._redact = Redactor()
         self._reply_timeout = reply_timeout
@@ -56,41 +74,88 @@ class AnthropicModelClient:
         await self._sdk.close()
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[ModelEvent]:
-        body, prefix = self._encoder.encode(request)
-        parser = ReplyParser(prefix, request.on_usage)
-        deadline = asyncio.get_running_loop().time() + self._reply_timeout
-        try:
-            async with asyncio.timeout_at(deadline):
-                response = await self._sdk.post(
-                    "/v1/messages",
-                    content=body,
-                    cast_to=object,
-                    stream=True,
-                    stream_cls=anthropic.AsyncStream[object],
-                )
-            parser.request_id = request_id_in(response.response.headers, None, self._redact)
-            async with response:
-                events = aiter(response)
-                while text := await _next_text(events, parser, deadline):
-                    yield text
-            closing_events = parser.finish()
-        except Exception as error:  # guard: api-error
-            failure = translate(error, self._redact)
-            failure.request_id = parser.request_id
-            if isinstance(error, anthropic.APIStatusError):
-                failure.request_id = request_id_in(error.response.headers, error.body, self._redact)
-            # No cause is attached: the SDK's message can quote the key.
-            raise failure from None
+        for attempt in count(1):  # pragma: no branch
+            allowed = replace(request, messages=self._allowance.allowed(request.messages))
+            body, prefix = self._encoder.encode(allowed, self._allowance.max_tokens)
+            parser = ReplyParser(prefix, request.on_usage)
+            try:
+                async with aclosing(self._texts(body, parser)) as texts:
+                    async for text in texts:
+                        yield text
+                closing_events = parser.finish()
+                break
+            except Exception as error:  # guard: api-error
+                failure, mend = self._judge(error, parser)
+            if not mend:
+                # No cause is attached: the SDK's message can quote the key.
+                raise failure
+            yield Retrying(f"{mend}, since {failure}", attempt, retries=attempt, delay=0)
+        self._has_replied = True
         for event in closing_events:
             yield event
 
+    async def _texts(self, body: bytes, parser: ReplyParser) -> AsyncGenerator[TextEvent]:
+        deadline = asyncio.get_running_loop().time() + self._reply_timeout
+        async with asyncio.timeout_at(deadline):  # guard: silent-server
+            stream = await self._sdk.post(
+                "/v1/messages",
+                content=body,
+                cast_to=object,
+                stream=True,
+                stream_cls=anthropic.AsyncStream[object],
+            )
+        parser.request_id = request_id_in(stream.response.headers, None, self._redact)
+        decoder = EventDecoder()
+        async with stream:
+            chunks = stream.response.aiter_bytes()
+            # Whatever follows the reply's last event is no part of it.
+            while not parser.has_stopped:  # guard: after-the-end
+                # A timeout must not span a `yield`, so each chunk has its own.
+                async with asyncio.timeout_at(deadline):  # guard: stalled-stream
+                    chunk = await anext(chunks, None)
+                if chunk is None:
+                    return
+                for text in _texts_in(decoder.feed(chunk), parser):
+                    yield text
+            await _let_it_end(chunks)
 
-async def _next_text(
-    events: AsyncIterator[object], parser: ReplyParser, deadline: float
-) -> TextEvent | None:
-    """A timeout must not span a `yield`, so the stream is read from one text to the next."""
-    async with asyncio.timeout_at(deadline):  # guard: stalled-stream
-        async for event in events:
-            if text := parser.feed(event):
-                return text
-    return None
+    def _judge(self, error: Exception, parser: ReplyParser) -> tuple[MiniAgentError, str]:
+        """Our error for `error`, and what we will do differently if we are to ask again."""
+        answer = next((each for each in causes_of(error) if isinstance(each, ServerError)), None)
+        if answer is None:
+            failure = translate(error, settings_in_use(), self._redact)
+            failure.request_id = parser.request_id
+            if isinstance(failure, ModelError):
+                is_right_address = self._has_replied or parser.has_started
+                failure.looks_permanent = failure.kind != "connection" or not is_right_address
+            return failure, ""
+        failure = translate_answer(answer, self._redact)
+        named = request_id_in(answer.headers, answer.body, self._redact)
+        failure.request_id = parser.request_id or named
+        return failure, "" if failure.kind == "billing" else self._allowance.yield_to(answer)
+
+
+def _texts_in(events: list[Event], parser: ReplyParser) -> Iterator[TextEvent]:
+    for name, data in events:
+        if parser.has_stopped:  # guard: after-the-end
+            return
+        if name == b"error":
+            raise ServerError(200, {}, data)
+        if name and name != b"ping" and data and (text := parser.feed(_parse(data))):
+            yield text
+
+
+def _parse(data: bytes) -> object:
+    try:
+        return from_json(data)
+    except ValueError:
+        # Only the slower parser takes half of a surrogate pair, which some servers send.
+        return json.loads(data)
+
+
+async def _let_it_end(chunks: AsyncIterator[bytes]) -> None:
+    """A connection can be used again only once its response has been read to the end."""
+    with suppress(Exception):
+        async with asyncio.timeout(_LINGER_SECONDS):
+            async for _ in chunks:
+                await asyncio.sleep(0)

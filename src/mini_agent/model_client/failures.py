@@ -1,12 +1,13 @@
-"""From the SDK's exceptions to ours."""
+"""From whatever went wrong with a request to an error of ours."""
 
 import re
+import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-import anthropic
+from pydantic_core import from_json
 
 from mini_agent.errors import ContextError, MiniAgentError, ModelError, OutputLimitError
 from mini_agent.redaction import Redactor
@@ -14,37 +15,85 @@ from mini_agent.types import ErrorKind
 
 _TRANSIENT_TYPES = ("overloaded_error", "rate_limit_error", "api_error", "timeout_error")
 _TOO_LONG = re.compile(
-    "(prompt|input) is too long|context (size|window|limit|length)|request_too_large", re.IGNORECASE
+    "(prompt|input) is too long|context[ _](size|window|limit|length)|request_too_large"
+    "|input token count.*exceeds|maximum (prompt|model) length|too many (input )?tokens in",
+    re.IGNORECASE,
 )
 # The service reports an empty account as an invalid request, and a spend limit as a rate limit.
 _UNPAID = re.compile("billing_error|credit balance|spend_limit|API usage limits")
 
 
-def translate(error: Exception, redact: Redactor) -> MiniAgentError:
+class ServerError(Exception):
+    """What the server said. An error in the middle of a stream has the stream's status, 200."""
+
+    def __init__(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        self.status = status
+        self.headers = headers
+        self.text = body.decode(errors="replace")
+        self.body: object = None
+        with suppress(ValueError):
+            self.body = from_json(body)
+        found = self.body.get("error", self.body) if isinstance(self.body, dict) else None
+        details = found if isinstance(found, dict) else {"message": found}
+        self.type = details.get("type")
+        self.said = str(details.get("message") or self.text.strip())
+
+    @property
+    def is_about_request(self) -> bool:
+        """Whether it refuses what we sent, as opposed to who we are, or being in trouble itself."""
+        is_invalid = self.status in (400, 404, 413, 415, 422)
+        return is_invalid or (self.status == 200 and self.type not in _TRANSIENT_TYPES)
+
+    @property
+    def is_too_long(self) -> bool:
+        # Some servers report this as their own failure.
+        is_said = (self.is_about_request or self.status == 500) and _TOO_LONG.search(self.text)
+        return self.status == 413 or bool(is_said)
+
+
+def causes_of(error: BaseException) -> Iterator[BaseException]:
+    """The error, and then what lies beneath it."""
+    cause: BaseException | None = error
+    while cause is not None:
+        yield cause
+        cause = cause.__cause__ or cause.__context__
+
+
+def translate(error: Exception, settings: list[str], redact: Redactor) -> MiniAgentError:
+    """For a failure that the server did not report. `settings` chose where the request went."""
     if isinstance(error, MiniAgentError):
         return error
-    if not isinstance(error, anthropic.APIStatusError):
-        cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
-        detail = redact(f"{type(cause).__name__}: {cause}").removesuffix(": ")
-        message = f"the connection to the model failed ({detail})"
-        return ModelError(message, retryable=True, kind="connection")
-    status, found = error.status_code, error.body
-    found = found.get("error") if isinstance(found, dict) else None
-    said = found.get("message") if isinstance(found, dict) else None
-    # An error in the middle of a stream has the stream's status, 200.
+    cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
+    detail = redact(f"{type(cause).__name__}: {cause}").removesuffix(": ")
+    message = f"the connection to the model failed ({detail})"
+    is_untrusted = any(isinstance(c, ssl.SSLCertVerificationError) for c in causes_of(error))
+    if is_untrusted:  # guard: unusable-connection
+        message += ". For a private certificate authority, set SSL_CERT_FILE"
+    elif settings:
+        message += f". The way there is set by {' and '.join(settings)}"
+    return ModelError(message, retryable=not is_untrusted, kind="connection")
+
+
+def translate_answer(error: ServerError, redact: Redactor) -> MiniAgentError:
+    status = error.status
     label = " ".join(str(part) for part in (status, error.type) if part not in (200, None))
-    message = redact(f"the server answered {label or 'an error'}: {said or error.message}")[:1000]
-    is_too_long = status == 413 or (status in (200, 400) and _TOO_LONG.search(message))
-    if is_too_long:  # guard: prompt-too-long
+    message = redact(f"the server answered {label or 'an error'}: {error.said}")[:1000]
+    if error.is_too_long:  # guard: prompt-too-long
         return ContextError(message)
     if status == 400 and "max_tokens" in message:
         return OutputLimitError(message)
+    if status == 404:
+        message += ". Check the model's name, and that any base URL does not end in /v1"
     kind = _kind_of(error)
-    retryable = status in (408, 409, 429) or status >= 500 or error.type in _TRANSIENT_TYPES
+    is_transient = status in (408, 409, 429) or status >= 500 or error.type in _TRANSIENT_TYPES
+    # A stream's headers were sent before its error, and say nothing of it.
+    headers = {} if status == 200 else error.headers
+    advice = headers.get("x-should-retry", "")
+    should_retry = {"true": True, "false": False}.get(advice, is_transient)
     return ModelError(
         message,
-        retryable=retryable and kind != "billing",
-        retry_after=_retry_after(error.response.headers),
+        retryable=should_retry and kind != "billing",
+        retry_after=_retry_after(headers),
         kind=kind,
     )
 
@@ -56,9 +105,9 @@ def request_id_in(headers: Mapping[str, str], body: object, redact: Redactor) ->
     return redact(str(named)) if is_plain else None
 
 
-def _kind_of(error: anthropic.APIStatusError) -> ErrorKind:
-    status = error.status_code
-    if status == 402 or _UNPAID.search(str(error.body)):
+def _kind_of(error: ServerError) -> ErrorKind:
+    status = error.status
+    if status == 402 or _UNPAID.search(error.text):
         return "billing"
     if status in (401, 403) or error.type in ("authentication_error", "permission_error"):
         return "authentication"
@@ -69,10 +118,11 @@ def _kind_of(error: anthropic.APIStatusError) -> ErrorKind:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """The header holds seconds or a date."""
-    value = headers.get("retry-after", "")
-    if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value):
-        return float(value)
+    """In seconds. The standard header may hold a date instead."""
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", headers.get(name, "")):
+            return float(headers[name]) / per_second
     with suppress(ValueError):
-        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+        date = parsedate_to_datetime(headers.get("retry-after", ""))
+        return max(0.0, date.timestamp() - time.time())
     return None

@@ -76,7 +76,8 @@ class ReplyParser:
         self._prefix = prefix
         self._blocks: dict[int, _OpenBlock] = {}
         self._ending: Block = {}
-        self._stopped = False
+        self.has_started = False
+        self.has_stopped = False
         self.usage = Usage()
 
     def feed(self, event: Any) -> TextEvent | None:
@@ -87,7 +88,7 @@ class ReplyParser:
         return TextEvent(text) if text else None
 
     def finish(self) -> list[ModelEvent]:
-        if not self._stopped:  # guard: broken-stream
+        if not self.has_stopped:  # guard: broken-stream
             raise ModelError(
                 "the stream ended before the reply did", retryable=True, kind="connection"
             )
@@ -114,12 +115,13 @@ class ReplyParser:
             case "content_block_stop":
                 self._blocks[event["index"]].stopped = True
             case "message_start":
+                self.has_started = True
                 self._count(event["message"])
             case "message_delta":
                 self._ending |= {name: item for name, item in event["delta"].items() if item}
                 self._count(event)
             case "message_stop":
-                self._stopped = True
+                self.has_stopped = True
         return ""
 
     def _count(self, carrier: Block) -> None:
@@ -156,9 +158,11 @@ class ReplyParser:
             details = self._ending.get("stop_details", {})
             said = filter(None, (details.get("category"), details.get("explanation")))
             return "refused", ": ".join(["the model refused (refusal)", *map(str, said)])
-        if reason == "tool_use" and calls and all(call.stopped for call in calls):
-            return "finished", ""
-        if reason in ("end_turn", "stop_sequence") and not calls:
+        if reason == "tool_use" and not calls:
+            return "no_call", "it ended with stop reason 'tool_use' and no tool call"
+        # Gateways end a reply with `end_turn` even if it has calls.
+        has_ended = reason in ("tool_use", "end_turn", "stop_sequence")
+        if has_ended and all(call.stopped for call in calls):
             return "finished", ""
         return "unknown", f"it ended with stop reason {reason!r} and {len(calls)} tool call(s)"
 

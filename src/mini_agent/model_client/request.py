@@ -29,10 +29,13 @@ from typing import Any
 from pydantic_core import to_json
 
 from mini_agent.text import valid_text
-from mini_agent.types import AssistantMessage, Message, ModelRequest, ToolMessage
+from mini_agent.types import AssistantMessage, Image, Message, ModelRequest, ToolMessage
 
 Block = dict[str, Any]
 THINKING = ("thinking", "redacted_thinking")
+# The mark for the prompt cache goes on the last block. Some gateways refuse it anywhere else.
+_END_OF_MESSAGE = b"}]}"
+_CACHED_END = b',"cache_control":{"type":"ephemeral"}' + _END_OF_MESSAGE
 
 
 def to_anthropic_messages(messages: Sequence[Message]) -> list[Block]:
@@ -48,25 +51,23 @@ def seal(prefix: str, layout: Sequence[Block]) -> str:
 class RequestEncoder:
     """Encodes each message once, for as long as every request extends the one before."""
 
-    def __init__(self, model: str, max_tokens: int, effort: str | None = None) -> None:
-        self._settings: Block = {
-            "model": valid_text(model),
-            "max_tokens": max_tokens,
-            "stream": True,
-            "cache_control": {"type": "ephemeral"},
-        }
+    def __init__(self, model: str, effort: str | None = None) -> None:
+        self._settings: Block = {"model": valid_text(model), "stream": True}
         if effort:
             self._settings["output_config"] = {"effort": effort}
         self._start_over(ModelRequest("", ()))
 
-    def encode(self, request: ModelRequest) -> tuple[bytes, str]:
+    def encode(self, request: ModelRequest, max_tokens: int) -> tuple[bytes, str]:
         """The body, and the digest of the prefix that its reply will be produced under."""
         if not self._is_extended_by(request):
             self._start_over(request)
         for turn in _turns(request.messages[len(self._messages) :]):
             self._add(turn)
         cut = self._thinking_from
-        pieces = [self._head, *self._plain[:cut], *self._with_thinking[cut:], b"]}"]
+        messages = [*self._plain[:cut], *self._with_thinking[cut:]]
+        if messages:
+            messages[-1] = messages[-1].removesuffix(_END_OF_MESSAGE) + _CACHED_END
+        pieces = [b'{"max_tokens":%d,' % max_tokens, self._head, *messages, b"]}"]
         return b"".join(pieces), self._digest.hexdigest()
 
     def _is_extended_by(self, request: ModelRequest) -> bool:
@@ -85,7 +86,7 @@ class RequestEncoder:
         }
         context = {name: value for name, value in context.items() if value}
         self._context = (request.system, list(request.tools))
-        self._head = to_json(self._settings | context).removesuffix(b"}") + b',"messages":['
+        self._head = to_json(self._settings | context)[1:-1] + b',"messages":['
         self._digest = hashlib.sha256(to_json(context))
         self._messages: list[Message] = []
         self._plain: list[bytes] = []
@@ -132,10 +133,17 @@ def _blocks(message: Message) -> list[Block]:
     if isinstance(message, AssistantMessage):
         return list(_reply_blocks(message))
     if isinstance(message, ToolMessage):
-        content = message.content if message.content.strip() else "(no output)"
+        text = message.content if message.content.strip() else "(no output)"
+        images = list(map(_image_block, message.images))
+        content = [{"type": "text", "text": text}, *images] if images else text
         result: Block = {"type": "tool_result", "tool_use_id": message.tool_call_id}
         return [result | {"content": content, "is_error": message.is_error}]
     return [{"type": "text", "text": message.content}]
+
+
+def _image_block(image: Image) -> Block:
+    source = {"type": "base64", "media_type": image.media_type, "data": image.data}
+    return {"type": "image", "source": source}
 
 
 def _reply_blocks(reply: AssistantMessage) -> Iterator[Block]:

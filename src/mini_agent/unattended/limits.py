@@ -15,7 +15,7 @@ from mini_agent.unattended.report import Ending
 
 LIMIT_EXIT_CODE = 2
 LONG_MAX_TURNS = 50
-"""For a run that a check or a person may send back to work."""
+"""For a run with commands, which takes more steps than reading and editing alone."""
 
 
 class Stop:

@@ -10,15 +10,22 @@ from itertools import count
 from mini_agent.errors import ModelError
 from mini_agent.types import ModelClient, ModelEvent, ModelRequest, Retrying
 
-MAX_WAIT_SECONDS = 60
+PATIENT_RETRIES = 10
+"""With waits that double up to a minute, these take three to five minutes."""
+QUICK_RETRIES = 2
+MAX_WAIT_SECONDS = 300
+_MAX_BACKOFF_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class RetryingClient:
-    """Passes each attempt on as it streams. A `Retrying` event takes back one that failed."""
+    """Passes each attempt on as it streams. A `Retrying` event takes back one that failed.
+
+    Without a number of `retries` it is patient, unless the failure suggests a wrong address.
+    """
 
     inner: ModelClient
-    retries: int = 2
+    retries: int | None = None
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[ModelEvent]:
         for attempt in count(1):
@@ -30,16 +37,22 @@ class RetryingClient:
                 if not error.retryable:
                     raise
                 delay = _delay(error, attempt)
-                if attempt > self.retries:
+                retries = self._retries_for(error)
+                if attempt > retries:
                     raise
-                notice = Retrying(str(error), attempt, self.retries, delay)
+                notice = Retrying(str(error), attempt, retries, delay)
             yield notice
             await asyncio.sleep(delay)
+
+    def _retries_for(self, error: ModelError) -> int:
+        if self.retries is not None:
+            return self.retries
+        return QUICK_RETRIES if error.looks_permanent else PATIENT_RETRIES
 
 
 def _delay(error: ModelError, attempt: int) -> float:
     if error.retry_after is None:
-        return min(2.0 ** min(attempt - 1, 6), MAX_WAIT_SECONDS) * random.uniform(0.5, 1)
+        return min(2.0 ** min(attempt - 1, 6), _MAX_BACKOFF_SECONDS) * random.uniform(0.6, 1)
     if error.retry_after > MAX_WAIT_SECONDS:  # guard: long-retry-after
         failure = ModelError(
             f"{error.args[0]}. It asks for a wait of {error.retry_after:.0f} s, longer than the "

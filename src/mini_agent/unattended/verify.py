@@ -6,7 +6,8 @@ from typing import Protocol
 
 from mini_agent.cancellation import unless_signalled
 from mini_agent.journal import Journal
-from mini_agent.types import RunResult, StopReason, UserMessage
+from mini_agent.types import StopReason, UserMessage
+from mini_agent.unattended.turns import Loop, TurnKeeper
 
 
 class Verifier(Protocol):
@@ -15,11 +16,6 @@ class Verifier(Protocol):
 
         `can_go_on` is false if the model has no turn left. An exception ends the run.
         """
-
-
-class Loop(Protocol):
-    def __call__(self, *, user: str | UserMessage, max_turns: int) -> Awaitable[RunResult]:
-        """`run_agent`, with its other arguments filled in."""
 
 
 class Reminder:
@@ -47,14 +43,14 @@ async def run_verified(
     signal: asyncio.Event,
 ) -> StopReason:
     """Run the loop again with the first objection each time, within one turn limit."""
+    keeper = TurnKeeper(loop, journal, max_turns)
     while True:
-        result = await loop(user=user, max_turns=max_turns)
-        if result.stop_reason != "complete":
-            return result.stop_reason
-        max_turns -= sum(message.role == "assistant" for message in result.new_messages)
+        stop_reason = await keeper.run(user)
+        if stop_reason != "complete":
+            return stop_reason
         objection: str | None = ""
         for verifier in verifiers:
-            judging = verifier.objection(journal, can_go_on=max_turns > 0)
+            judging = verifier.objection(journal, can_go_on=keeper.turns_left > 0)
             objection = await unless_signalled(judging, signal)
             if objection != "":
                 break

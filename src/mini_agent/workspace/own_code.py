@@ -31,6 +31,7 @@ IMPORTED_NAMES = frozenset(
         *("httpx2", "idna", "jiter", "sniffio", "truststore", "typing_extensions"),
         *("pydantic", "pydantic_core", "annotated_types", "typing_inspection"),
         *("dulwich", "pathspec", "platformdirs", "rapidfuzz", "re2", "urllib3"),
+        *("PIL", "socksio"),
         *(
             "genai_prices",
             "jsonschema",
