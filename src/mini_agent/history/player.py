@@ -76,6 +76,9 @@ async def replay(
         if scene.has_new_tools or not current:
             current = [_ComparedTool(tool, player) for tool in tracker.track(tools())]
         if not scene.replies:
+            # The user may say several things before one turn. The host's notices are not repeated.
+            if not scene.user.from_host:
+                (session or tracker.journal).append(scene.user)
             continue
         player.outcome.ends_with_check = scene.was_checked
         player.replies += scene.replies

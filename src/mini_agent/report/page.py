@@ -103,7 +103,9 @@ class _Page:
         yield f'<header class="{"good" if is_good else "bad"}">'
         yield f"<h1>{as_text(self._outcome(run))}</h1><dl>"
         task = run.task or next((r.task for r in reversed(self.runs) if r.task), "")
-        facts = {"Task": shortened(task, 2000), "Check": _check(run), "Cost": _cost(run)}
+        facts = {"Task": shortened(task, 2000)}
+        facts["Said during the run"] = shortened("\n".join(run.remarks), 2000)
+        facts |= {"Check": _check(run), "Cost": _cost(run)}
         facts["Allowed to"] = "; ".join(permissions_of(run))
         facts["Protected"] = listed_in(run, "protect")
         facts["Hosts reached"] = ", ".join(run.hosts)

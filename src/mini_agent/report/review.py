@@ -51,6 +51,7 @@ class Run:
     start: RunStarted | None
     tally: RunTally
     task: str = ""
+    remarks: list[str] = field(default_factory=list)
     last_words: str = ""
     is_undone: bool = False
     end: RunEnded | None = None
@@ -116,7 +117,10 @@ def _take_message(
     run: Run, message: UserMessage | AssistantMessage | ToolMessage, steps: dict[str, Step]
 ) -> None:
     if isinstance(message, UserMessage):
-        if not message.from_host:
+        is_mid_run = bool(run.start and run.steps) and run.end is None
+        if is_mid_run and not message.from_host:
+            run.remarks.append(message.content)
+        elif not message.from_host:
             run.task = run.task or message.content
         actor = "host" if message.from_host else "user"
         run.steps.append(Step(actor, message.content, message.content))
