@@ -5,6 +5,9 @@ import re
 from mini_agent.redaction import Redactor
 
 KEPT_BYTES = 15_000  # at each end
+_LATEST_BYTES = 4_000
+_START_OF_CODE = re.compile(rb"\x1b(\[[0-?]*)?\Z")
+_END_OF_CODE = re.compile(r"\A\[?[0-?]*[@-~]")
 _ESCAPES = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]"  # colour and cursor movement
     r"|\x1b[\]P^_X][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # titles, links and other strings
@@ -37,6 +40,16 @@ class Output:
             "or send it to a file and read that.]"
         )
         return f"{head}\n{notice}\n{tail}"
+
+    def latest(self, redact: Redactor) -> str:
+        """The end of an output that may go on. What could be the start of a key is held back."""
+        data = (self._head + self._tail)[-_LATEST_BYTES:]
+        # Colour can come in the middle of a key, and half a code would hide that the key goes on.
+        text = _as_text(_START_OF_CODE.sub(b"", data))
+        if len(data) < self._total:  # guard: key-in-tail
+            _, text = redact.around_gap("", _END_OF_CODE.sub("", text))
+        text, _ = redact.split_safe(text)  # guard: key-in-tail
+        return text
 
 
 def _as_text(data: bytes) -> str:

@@ -16,6 +16,7 @@ from typing import Protocol
 from mini_agent.errors import ToolError
 from mini_agent.redaction import Redactor
 from mini_agent.workspace.home import MOVED_BY
+from mini_agent.workspace.jobs import Job, listed
 from mini_agent.workspace.output import Output
 
 GRACE_SECONDS = 1.0
@@ -159,37 +160,36 @@ async def run_shell(
             start_new_session=True,
         )
         capture.writer.close()
+        job = Job(process.pid, capture.output)
         watcher = nullcontext() if if_we_die is None else _killed_if_we_die(process.pid, if_we_die)
         with watcher:  # guard: agent-killed
             try:
-                finished = await _exits_within(process, timeout)
+                with listed(job):
+                    finished = await _exits_within(process, job, timeout)
             finally:
-                await _end_group(process)  # guard: runaway-command
+                await _end_group(process, job)  # guard: runaway-command
                 await asyncio.wait([capture.closed], timeout=_DRAIN_SECONDS)
         output = capture.output.text(redact)
         return CommandResult(output, await process.wait(), None if finished else timeout)
 
 
-async def _exits_within(process: asyncio.subprocess.Process, seconds: float) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await process.wait()
+async def _exits_within(process: asyncio.subprocess.Process, job: Job, seconds: float) -> bool:
+    """Wait until the job has run for `seconds` in all. A pause makes the timer fire too early."""
+    while process.returncode is None and job.seconds_run < seconds:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds - job.seconds_run):
+                await process.wait()
     return process.returncode is not None
 
 
-async def _end_group(process: asyncio.subprocess.Process) -> None:
+async def _end_group(process: asyncio.subprocess.Process, job: Job) -> None:
     try:
         if process.returncode is None:
-            _signal_group(process.pid, signal.SIGTERM)
-            await _exits_within(process, GRACE_SECONDS)
+            job.send(signal.SIGTERM)
+            await _exits_within(process, job, job.seconds_run + GRACE_SECONDS)
     finally:
-        _signal_group(process.pid, signal.SIGKILL)
+        job.send(signal.SIGKILL)
     await process.wait()
-
-
-def _signal_group(group: int, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, number)
 
 
 @contextmanager
