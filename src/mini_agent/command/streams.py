@@ -25,6 +25,7 @@ from mini_agent.terminal.lines import (
     wants_colour,
 )
 from mini_agent.terminal.narrator import Narrator
+from mini_agent.terminal.suspending import on_suspend, suspend
 from mini_agent.types import OnEvent
 from mini_agent.unattended.limits import Stop
 from mini_agent.unattended.report import JsonReport, Outcome
@@ -42,11 +43,13 @@ class Streams:
         self._signals = signals
         self._run_arguments: Arguments | None = None
         self._stop = Stop()
+        self._make_room: Callable[[], object] = lambda: None
         self.stdout_error: OSError | None = None if sys.stdout else BrokenPipeError()
 
     def write(self, text: str | bytes) -> None:
         """Write to stdout at once. After a failure nothing more is written."""
         if self.stdout_error is None:
+            self._make_room()
             try:
                 self._write(sys.stdout, text)
             except OSError as error:  # guard: closed-stdout
@@ -91,16 +94,25 @@ class Streams:
     @asynccontextmanager
     async def _progress(self) -> AsyncIterator[Callable[[object], None]]:
         narrate = Narrator()
-        if self.quiet:
-            yield lambda event: None
-        elif is_terminal(sys.stderr):
-            from mini_agent.terminal.live import LiveView, open_console
+        if self.quiet or not is_terminal(sys.stderr):
+            with on_suspend(suspend):
+                yield lambda event: None if self.quiet else self.tell(*narrate(event))
+            return
+        from mini_agent.terminal.live import LiveView
+        from mini_agent.terminal.screen import OutputScreen
 
-            view = LiveView(open_console(sys.stderr), narrate, self.redact, show_text=False)
+        screen = OutputScreen(sys.stderr)
+        if is_terminal(sys.stdout):
+            self._make_room = lambda: screen.set_footer([])
+
+        def clear_and_suspend() -> None:
+            screen.clear()  # guard: suspended-run
+            suspend()
+
+        view = LiveView(screen, narrate, self.redact, show_text=False)
+        with on_suspend(clear_and_suspend):
             async with view.showing():
                 yield view
-        else:
-            yield lambda event: self.tell(*narrate(event))
 
     def finish(self, outcome: Outcome) -> int:
         """Write the last words, and return the exit code."""

@@ -1,10 +1,9 @@
-"""A conversation: an ordinary session, with a prompt between its runs."""
+"""A conversation: an ordinary session, with a prompt that stays open during its runs."""
 
-import asyncio
 import re
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -14,11 +13,14 @@ from mini_agent.cli import describe_error
 from mini_agent.errors import MiniAgentError
 from mini_agent.history.blobs import Blobs
 from mini_agent.session import read_records
-from mini_agent.terminal.keyboard import CtrlCError, Keyboard, without_echo
+from mini_agent.terminal.keyboard import Keyboard
 from mini_agent.terminal.lines import Line, block, count, describe_usage, diff_block, one_line
-from mini_agent.terminal.live import LiveView, open_console, print_lines
+from mini_agent.terminal.live import LiveView
 from mini_agent.terminal.narrator import Narrator
+from mini_agent.terminal.prompt_screen import PromptScreen
+from mini_agent.terminal.screen import as_texts
 from mini_agent.terminal.tally import Tally
+from mini_agent.terminal.typing_aids import ChatCompleter, PrivateHistory
 from mini_agent.types import Approval, BeforeToolCall, Message, OnEvent, ToolCall
 from mini_agent.unattended.limits import Stop
 from mini_agent.unattended.report import Outcome
@@ -34,7 +36,9 @@ COMMANDS = {
     "/exit": "leave (or press Ctrl-D)",
 }
 _KEYS = {
+    "Enter": "during a run, send the line to the model at its next turn",
     "Ctrl-C": "stop a run",
+    "Ctrl-Z": "suspend, with any running command",
     "Alt-Enter": "start a new line",
     "Tab": "complete a command or path",
 }
@@ -48,7 +52,13 @@ class Conversation(Protocol):
     async def prepare(self) -> list[str]: ...
 
     async def run(
-        self, task: str, *, on_event: OnEvent, before_tool_call: BeforeToolCall, signal: Stop
+        self,
+        task: str,
+        *,
+        on_event: OnEvent,
+        before_tool_call: BeforeToolCall,
+        signal: Stop,
+        remarks: Callable[[], Iterable[str]],
     ) -> Outcome: ...
 
     async def diff(self, *, utf8_only: bool) -> Outcome: ...
@@ -84,53 +94,54 @@ class Chat:
         self._blobs = blobs
         self._model: str | None = None
         self._redact = redact
-        self._console = open_console(sys.stdout)
-        self._keyboard = Keyboard(boundary, COMMANDS, history, redact)
+        self._screen = PromptScreen(
+            sys.stdout,
+            ChatCompleter(boundary, COMMANDS),
+            PrivateHistory(history, redact) if history else None,
+        )
+        self._keyboard = Keyboard(self._screen, redact, self.on_signal)
         self._leaving = Stop()
         self._current = Stop()
 
     def on_signal(self, number: int) -> None:
         """SIGINT stops the current run; any other signal ends the chat too."""
         self._current.by_signal(number)
+        self._keyboard.take_back()  # guard: lost-typing
         if number != signal.SIGINT:
             self._leaving.by_signal(number)
 
     def say(self, *lines: Line) -> None:
-        print_lines(self._console, lines, self._redact)
+        self._screen.print(as_texts(lines, self._redact))
 
     async def run(self, first_task: str = "") -> int:
         """Talk until the user leaves, and return the exit code."""
         text: str | None = first_task
-        while text is not None and text.strip() != "/exit":
-            if re.fullmatch(r"/[a-z]+", text.strip()) or text.strip().split(" ")[0] in COMMANDS:
-                await self._command(text.strip())
-            elif text.strip():
-                await self._task(text)
-            if self._leaving.signal.is_set():
-                break
-            text = await unless_signalled(self._read(), self._leaving.signal)
+        async with self._keyboard.listening():
+            while text is not None and text.strip() != "/exit":
+                if _is_command(text):
+                    await self._command(text.strip())
+                elif text.strip():
+                    await self._task(text)
+                if self._leaving.signal.is_set():
+                    break
+                text = await unless_signalled(self._keyboard.read_line(), self._leaving.signal)
         return self._leaving.exit_code if self._leaving.signal.is_set() else 0
-
-    async def _read(self) -> str | None:
-        try:
-            return await self._keyboard.read_task()
-        except CtrlCError:
-            return ""
-        except EOFError:
-            return None
 
     async def _task(self, task: str) -> None:
         self._current = Stop()
         narrate = Narrator(output_lines=8, diff_lines=40, blobs=self._blobs)
-        view = LiveView(self._console, narrate, self._redact, show_text=True)
-        with without_echo():
-            async with view.showing():
-                outcome = await self._conversation.run(
-                    task,
-                    on_event=view,
-                    before_tool_call=lambda call: self._approve(call, view),
-                    signal=self._current,
-                )
+        view = LiveView(self._screen, narrate, self._redact, show_text=True)
+        async with view.showing():
+            outcome = await self._conversation.run(
+                task,
+                on_event=view,
+                before_tool_call=lambda call: self._approve(call, view),
+                signal=self._current,
+                remarks=lambda: self._keyboard.take_lines(until=_is_command),
+            )
+        # What was typed for a run that has failed, or reached a limit, must not start another.
+        if outcome.stop_reason not in ("complete", "aborted"):  # guard: lost-typing
+            self._keyboard.take_back()
         if outcome.stop_reason == "aborted":
             self.say(Line("Stopped.", "yellow"))
         self._model = outcome.model
@@ -145,13 +156,7 @@ class Chat:
         if self._allows_all:
             return await allow_all(call)
         with view.paused():
-            self.say(*_show_command(call))
-            try:
-                answer = (await self._keyboard.read_answer(_QUESTION)).strip()
-            except CtrlCError:
-                self._current.by_signal(signal.SIGINT)
-                # The loop now cancels this question, and records the call as not run.
-                answer = await asyncio.Future()
+            answer = (await self._keyboard.ask(_show_command(call), _QUESTION)).strip()
         if answer.lower() in ("a", "all"):
             self._allows_all = True
         elif answer.lower() not in ("y", "yes"):  # guard: unclear-answer
@@ -202,6 +207,12 @@ class Chat:
         if outcome.error:
             self.say(Line(f"error: {outcome.error}", "red"))
         self.say(*(Line(notice, "yellow") for notice in outcome.notices))
+
+
+def _is_command(text: str) -> bool:
+    """A word that only looks like a command is one too, so that a slip never reaches the model."""
+    text = text.strip()
+    return bool(re.fullmatch(r"/[a-z]+", text)) or text.split(" ")[0] in COMMANDS
 
 
 def _show_command(call: ToolCall) -> list[Line]:
