@@ -4,8 +4,10 @@ import signal
 
 import pytest
 
+from mini_agent.history import Store
+from mini_agent.history.summary import summarize
 from tests.support.command import KEY, wait_until
-from tests.support.files import tree
+from tests.support.files import HOLD_LOCK, tree, wait_for_no_orphan
 from tests.support.server import Reply, bash, failure
 
 UNTIL_RELEASED = "until [ -e ../released ]; do sleep 0.02; done"
@@ -58,7 +60,7 @@ def test_a_question_waits_for_an_unfinished_line(busy, server, workspace, releas
     screen.child.send("keep the schem")
     screen.wait_for("» keep the schem")
     release()
-    screen.wait_for("The question comes next.\n» keep the schem")
+    screen.wait_for("to get the question.\n» keep the schem")
     screen.child.send("a\r")
     screen.answer("n", 2)
     screen.wait_for("Finished")
@@ -174,3 +176,15 @@ def test_a_key_that_comes_in_two_reads_is_never_shown(chat, server, workspace, r
     release()
     screen.wait_for("    is [REDACTED]")
     assert KEY[:8].encode() not in screen.raw
+
+
+@pytest.mark.threat("broken-terminal")
+def test_a_terminal_that_goes_away_ends_the_run_in_good_order(chat, server, workspace):
+    server.script(bash(f"{HOLD_LOCK}; yes"))
+    screen = chat("--allow-bash", "task")
+    screen.wait_for("    y\n")
+    screen.child.ptyproc.fileobj.close()
+    wait_until(lambda: not screen.child.isalive())
+    assert screen.child.exitstatus == 129
+    assert summarize(Store().latest(str(workspace))).outcome == "aborted"
+    wait_for_no_orphan(workspace)

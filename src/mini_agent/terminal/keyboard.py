@@ -31,7 +31,7 @@ from mini_agent.terminal.suspending import on_suspend, suspend
 
 _IDLE_LABEL = "> "
 _BUSY_LABEL = "» "
-_FINISH_FIRST = Line("Finish this line with Enter, or clear it. The question comes next.", "yellow")
+_FINISH_FIRST = Line("Enter or clear this line to get the question.", "yellow")
 _MAX_QUEUED_SHOWN = 3
 _POLL_SECONDS = 0.02
 
