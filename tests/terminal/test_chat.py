@@ -115,6 +115,8 @@ def test_keys_typed_ahead_approve_nothing(chat, server, workspace, when):
     screen.answer("n")
     screen.wait_for("Finished")
     assert (screen.leave(), tree(workspace)) == (0, {})
+    blocks = [block for message in server.requests[-1]["messages"] for block in message["content"]]
+    assert "y" in [block.get("text") for block in blocks]
 
 
 def test_ctrl_c_and_errors_return_to_the_prompt(chat, server, workspace):

@@ -143,7 +143,7 @@ class Keyboard:
         self._buffer.reset(append_to_history=answer is None)
         if answer:
             answer.set_result(text)
-        elif text.strip() or self._is_idle:
+        elif text.strip() or self._is_idle:  # guard: typed-ahead
             self._add_to_queue(text)
 
     def _end_of_input(self) -> None:
