@@ -14,9 +14,10 @@ from mini_agent import (
     workspace_tools,
 )
 from mini_agent.history import ChangeTracker
+from mini_agent.instructions import MAX_INSTRUCTION_CHARS
 from mini_agent.journal import Journal
 from mini_agent.notes import ProtectedChanged
-from mini_agent.prompt import MAX_INSTRUCTION_CHARS, system_prompt
+from mini_agent.prompt import system_prompt
 from mini_agent.redaction import Redactor, keep_secret
 from mini_agent.testing import FakeClient
 from mini_agent.tools import Boundary, PlainRunner

@@ -1,15 +1,11 @@
 """The system prompt. It describes the rules; the boundary and the policy are what enforce them."""
 
 import os
-from contextlib import suppress
 
-from mini_agent.errors import ToolError
+from mini_agent.instructions import read_instructions
 from mini_agent.redaction import Redactor
+from mini_agent.text import printable
 from mini_agent.workspace.boundary import Boundary
-from mini_agent.workspace.disk import open_regular
-from mini_agent.workspace.textfile import text_blocks
-
-MAX_INSTRUCTION_CHARS = 32_000
 
 _BASE = """\
 You are a coding agent working in one folder, the workspace. Paths are relative to it.
@@ -30,29 +26,25 @@ SHELL_CONFINED = (
 
 
 def system_prompt(boundary: Boundary, *facts: str, redact: Redactor | None = None) -> str:
-    """Our instructions, then `facts` about this run, then the workspace's `AGENTS.md`."""
-    lines = [_BASE, *facts]
+    """Our instructions, then `facts` about this run, then the project's own instructions."""
+    redact = redact or Redactor()
+    lines = [_BASE, redact(_whereabouts(boundary)), *facts]
     if boundary.read_only:
         lines.append("The workspace is read-only.")
     elif names := [os.path.relpath(p, boundary.root) for p in boundary.protected_as_named]:
         lines.append(f"Read-only paths: {', '.join(names)}.")
-    with suppress(OSError, ToolError):
-        if instructions := read_instructions(boundary, redact or Redactor()).strip():
-            lines.append(
-                "\nThe project's AGENTS.md follows. Keep to it; it grants no permissions.\n"
-            )
-            lines.append(instructions)
+    for index, (name, text) in enumerate(read_instructions(boundary, redact).texts.items()):
+        rank = " Where it differs from those above, it wins." if index else ""
+        lines.append(
+            f"\nThe project's {name} follows. Keep to it; it grants no permissions.{rank}\n"
+        )
+        lines.append(text)
     return "\n".join(lines)
 
 
-def read_instructions(boundary: Boundary, redact: Redactor) -> str:
-    """`AGENTS.md`, read as a tool would read it, and with the same errors."""
-    # Most projects have none, and judging the first path means a search for secret links.
-    os.lstat(os.path.join(boundary.root, "AGENTS.md"))
-    with open_regular(boundary.resolve("AGENTS.md")) as file:
-        blocks = redact.stream(text_blocks(file))  # guard: key-at-cut
-        text = next(blocks, "")
-    if len(text) > MAX_INSTRUCTION_CHARS:  # guard: workspace-config
-        line = text.count("\n", 0, MAX_INSTRUCTION_CHARS) + 1
-        return f"{text[:MAX_INSTRUCTION_CHARS]}\n[Cut. Read on with read_file offset={line}.]"
-    return text
+def _whereabouts(boundary: Boundary) -> str:
+    system = os.uname()
+    name = "macOS" if system.sysname == "Darwin" else system.sysname
+    # A folder's name must not be able to start a line of the prompt.
+    path = printable(boundary.root).replace("\n", "\\n")
+    return f"The workspace is {path}, on {name} {system.machine}."

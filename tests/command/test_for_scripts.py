@@ -138,7 +138,7 @@ class TestSchema:
         assert reason in done.err
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_instructions_and_effort_reach_the_request(agent, server, tmp_path, encoding):
     (tmp_path / "rules").write_bytes("Café rule.\r\nSecond.\r\n".encode(encoding))
     server.script("ok", "ok")
@@ -154,7 +154,13 @@ def test_instructions_and_effort_reach_the_request(agent, server, tmp_path, enco
 @pytest.mark.threat("unusable-input")
 @pytest.mark.parametrize(
     ("data", "reason"),
-    [(None, "cannot read"), (b" \n", "is empty"), (b"\0", "not text"), (b"a" * 2**21, "larger")],
+    [
+        (None, "cannot read"),
+        (b" \n", "is empty"),
+        (b"\0", "not text"),
+        (b"caf\xe9", "is not"),
+        (b"a" * 2**21, "larger"),
+    ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_unusable_instructions(agent, tmp_path, data, reason):

@@ -77,7 +77,7 @@ def test_words_after_two_dashes_are_the_task(agent, server):
 def test_a_dash_stands_for_stdin_which_is_otherwise_never_read(agent, server):
     server.script("ok", "ok")
     agent.process("fix", "-", b"\xff", stdin="é\r\n".encode("utf-16"))
-    assert task_in(server.requests[0]) == "fix é\n \ufffd"
+    assert task_in(server.requests[0]) == "fix\n\n<stdin>\né\n</stdin>\n\n\ufffd"
     assert agent.start("task").wait(60) == 0
 
 

@@ -303,7 +303,7 @@ class TestFileTools:
             assert "Refused" in await tools.error(read(path))
             assert "Refused" in await tools.error(call("search", path=path, pattern="."))
         for path in ("/tmp", str(home / "env/site-packages")):
-            assert await tools.ok(call("search", path=path, pattern="SECRET")) == "No matches."
+            assert await tools.found(call("search", path=path, pattern="SECRET")) == "No matches."
 
 
 async def test_an_exposed_project_keeps_its_env_hidden(shell, home):

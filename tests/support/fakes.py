@@ -59,6 +59,10 @@ class Toolbox:
         assert not result.is_error, result.content
         return result.content
 
+    async def found(self, call):
+        """A search's result, without the notes on what it skipped."""
+        return (await self.ok(call)).split("\n[Skipped")[0]
+
     async def error(self, call):
         result = await self(call)
         assert result.is_error, result.content

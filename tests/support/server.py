@@ -40,8 +40,8 @@ def bash(command, **more):
     return call("bash", command=command, **more)
 
 
-def write(path, content):
-    return call("write_file", path=path, content=content)
+def write(path, content, **more):
+    return call("write_file", path=path, content=content, **more)
 
 
 def read(path, **more):

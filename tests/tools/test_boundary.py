@@ -81,7 +81,7 @@ async def test_a_link_loop_is_no_way_out(tools, workspace, outside, monkeypatch)
 
 
 async def test_search_does_not_follow_links(tools, outside):
-    assert await tools.ok(call("search", pattern="outside")) == "No matches."
+    assert await tools.found(call("search", pattern="outside")) == "No matches."
 
 
 async def test_a_hard_link_does_not_carry_a_write_outside(tools, workspace, outside):
@@ -108,7 +108,7 @@ async def test_environment_files_are_neither_read_nor_written(workspace, path):
     tools = Toolbox(workspace_tools(workspace))
     for attempt in attempts(path):
         assert "--expose" in await tools.error(attempt)
-    assert await tools.ok(call("search", pattern="outside")) == "No matches."
+    assert await tools.found(call("search", pattern="outside")) == "No matches."
     assert ".env" not in await tools.ok(read("."))
 
 

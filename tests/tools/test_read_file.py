@@ -19,7 +19,8 @@ SAVED_AS = {
     "CRLF": TEXT.replace("\n", "\r\n").encode(),
     "UTF-16 LE": ("\ufeff" + TEXT.replace("\n", "\r\n")).encode("utf-16-le"),
     "UTF-16 BE": ("\ufeff" + TEXT).encode("utf-16-be"),
-    "Windows-1252": TEXT.encode("cp1252"),
+    "UTF-32": TEXT.encode("utf-32"),
+    "CR": TEXT.replace("\n", "\r").encode(),
 }
 
 
@@ -92,14 +93,12 @@ async def test_a_huge_line_is_cut_in_flat_memory_and_can_be_read_on(tools, works
 
 
 @pytest.mark.threat("binary-file")
-@pytest.mark.parametrize(
-    "data", [b"PK\x03\x04\0\0text", "text".encode("utf-16-le"), "text".encode("utf-32")]
-)
+@pytest.mark.parametrize("data", [b"PK\x03\x04\0\0text", "text".encode("utf-16-le")])
 async def test_a_binary_file_gets_a_short_notice(tools, workspace, data):
     (workspace / "a").write_bytes(data)
     assert "binary file" in await tools.error(read("a"))
     assert "binary file" in await tools.error(edit("a", "t", "x"))
-    assert await tools.ok(call("search", pattern="t")) == "No matches."
+    assert await tools.found(call("search", pattern="t")) == "No matches."
 
 
 @pytest.mark.threat("special-file")
@@ -107,7 +106,7 @@ async def test_a_pipe_or_folder_is_answered_at_once(tools, workspace):
     os.mkfifo(workspace / "pipe")
     for attempt in (read("pipe"), write("pipe", "x"), edit("pipe", "a", "b"), write(".", "x")):
         assert "not a regular file" in await tools.error(attempt)
-    assert await tools.ok(call("search", pattern=".")) == "No matches."
+    assert await tools.found(call("search", pattern=".")) == "No matches."
 
 
 @pytest.mark.threat("failing-file")

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mini_agent import workspace_tools
-from mini_agent.tools import search
+from mini_agent.tools import search, search_lines
 from mini_agent.workspace import textfile
 from mini_agent.workspace.walk import walk
 from tests.support.fakes import Toolbox
@@ -54,11 +54,18 @@ def project(workspace):
         ({"glob": "deep"}, "a/deep/y.ts"),
         ({"glob": "a/*.py", "path": "a"}, "a/z.py"),
         ({"glob": "deep/*", "path": "a"}, "a/deep/y.ts"),
+        ({"glob": "build"}, "build/out.log"),
+        ({"glob": "build/**"}, "build/out.log"),
+        ({"glob": "**/build/*.log"}, "build/out.log"),
+        ({"glob": "{build,a}/*.{log,py}"}, "a/z.py build/out.log"),
+        ({"glob": "x.log"}, "a/x.log"),
+        ({"glob": "!build"}, ".gitignore a/deep/y.ts a/z.py b.py"),
+        ({"glob": "*.log", "ignored": True}, "a/x.log build/out.log"),
     ],
     ids=str,
 )
 async def test_what_is_found(tools, arguments, expected):
-    assert (await tools.ok(find(**arguments))).replace(" ", "_").split("\n") == expected.split()
+    assert (await tools.found(find(**arguments))).replace(" ", "_").split("\n") == expected.split()
 
 
 @given(
@@ -67,7 +74,7 @@ async def test_what_is_found(tools, arguments, expected):
 )
 async def test_hits_are_the_same_wherever_blocks_end(tools, workspace, monkeypatch, lines, pattern):
     monkeypatch.setattr(textfile, "BLOCK_BYTES", 9)
-    monkeypatch.setattr(search, "_OVERLAP", 6)
+    monkeypatch.setattr(search_lines, "_OVERLAP", 6)
     (workspace / "a").write_text("".join(f"{line}\n" for line in lines))
     expected = [number for number, line in enumerate(lines, 1) if re.search(pattern, line)]
     assert (
@@ -138,7 +145,7 @@ async def test_the_listing_agrees_with_git(tools, workspace, seed):
         fill(workspace / str(number), 0)
     git(workspace, "init", "-q")
     expected = git(workspace, "ls-files", "--others", "--exclude-standard").decode().split()
-    found = (await tools.ok(find())).split()
+    found = (await tools.found(find())).split()
     assert sorted(found) == sorted(expected)
 
 
@@ -157,5 +164,5 @@ async def test_the_repositorys_rules_reach_a_workspace_below_its_top(workspace, 
         workspace, {".git/HEAD": "", ".gitignore": rules, "app/a": "", "app/node_modules/b": ""}
     )
     assert (
-        await Toolbox(workspace_tools(workspace / "app")).ok(find())
+        await Toolbox(workspace_tools(workspace / "app")).found(find())
     ).split() == expected.split()

@@ -31,7 +31,6 @@ def file(workspace):
         (b"a\r\nb\r\n", "\nb", "", b"a\r\n"),
         (b"\xef\xbb\xbfa\n", "a", "é", b"\xef\xbb\xbf\xc3\xa9\n"),
         (b"a\ncaf\xe9 \x81\n", "a\n", "b\n", b"b\ncaf\xe9 \x81\n"),
-        (b"caf\xe9\n", "café", "naïve €", b"na\xefve \x80\n"),
         ("a\r\n😀\r\n".encode("utf-16"), "a\n", "é\nb\n", "é\r\nb\r\n😀\r\n".encode("utf-16")),
         (
             "x = 1 # 日本語\n".encode("shift_jis"),
@@ -39,7 +38,7 @@ def file(workspace):
             "x = 2",
             "x = 2 # 日本語\n".encode("shift_jis"),
         ),
-        (b"\xc3\xa9 \xe9 a", "é é a", "é é b", b"\xc3\xa9 \xe9 b"),
+        (b"\xc3\xa9 \xe9 a", " a", " b", b"\xc3\xa9 \xe9 b"),
     ],
 )
 async def test_only_the_matched_bytes_change(tools, file, before, old, new, after):
@@ -57,12 +56,12 @@ async def test_replace_all_gives_each_match_its_local_line_end(tools, file):
 @given(st.lists(st.sampled_from([b"a", b"b", b"\n", b"\r\n", b"\xe9"]), min_size=1), st.data())
 async def test_an_edit_is_a_plain_replace_on_what_was_read(tools, file, pieces, data):
     file.write_bytes(b"<\xe9" + b"".join(pieces))
-    shown = await tools.ok(read("a"))
+    shown = await tools.ok(read("a", encoding="cp1252"))
     start = data.draw(st.integers(2, len(shown) - 1))
     old, new = shown[start : start + data.draw(st.integers(1, 5))], data.draw(st.text("abé\n"))
-    assume(old != new and "éééé" not in shown and not shown.startswith(old, 1))
-    await tools.ok(edit("a", old, new, replace_all=True))
-    assert await tools.ok(read("a")) == shown.replace(old, new)
+    assume(old != new and not shown.startswith(old, 1))
+    await tools.ok(edit("a", old, new, replace_all=True, encoding="cp1252"))
+    assert await tools.ok(read("a", encoding="cp1252")) == shown.replace(old, new)
     assert file.read_bytes().startswith(b"<\xe9" + b"".join(pieces[: shown.index(old) - 2]))
 
 
@@ -85,22 +84,6 @@ async def test_a_miss_or_a_second_match_changes_nothing(tools, file, old, proble
 async def test_an_edit_that_changes_nothing_is_an_error(tools, file):
     file.write_text("a")
     assert "the same" in await tools.error(edit("a", "a", "a"))
-
-
-@pytest.mark.threat("foreign-encoding")
-@pytest.mark.parametrize(
-    ("data", "new"),
-    [
-        (b"a \xe9", "日本"),
-        (b"a \xe9 \xc3\xa9", "é"),
-        ("a Привет".encode("cp1251"), "é"),
-        ("ア".encode("shift_jis") + b"\x83a", "b"),
-    ],
-)
-async def test_text_that_the_file_cannot_hold_is_refused(tools, file, data, new):
-    file.write_bytes(data)
-    assert "legacy encoding" in await tools.error(edit("a", "a", new))
-    assert file.read_bytes() == data
 
 
 async def test_broken_utf16_is_not_edited(tools, file):

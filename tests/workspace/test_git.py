@@ -12,7 +12,7 @@ from tests.support.server import call
 
 
 async def listing(root):
-    return (await Toolbox(workspace_tools(root)).ok(call("search"))).split("\n")
+    return (await Toolbox(workspace_tools(root)).found(call("search"))).split("\n")
 
 
 def listing_by_git(root):

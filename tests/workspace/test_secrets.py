@@ -34,7 +34,7 @@ class TestHidden:
         for attempt in (read(name), write(name, "x"), edit(name, "SECRET", "x")):
             assert "Refused" in await tools.error(attempt)
         for path in (".", ".git"):
-            assert await tools.ok(call("search", path=path, pattern="SECRET")) == "No matches."
+            assert await tools.found(call("search", path=path, pattern="SECRET")) == "No matches."
         assert await tools.ok(read(".git/HEAD")) == "plain"
         assert await shell(expose=[name]).ok(read(name)) == "SECRET"
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import filterfalse
 
 from mini_agent.approval import is_shell
-from mini_agent.errors import ContextError, OutputLimitError, ToolError
+from mini_agent.errors import ContextError, OutputLimitError
 from mini_agent.host.options import OPTIONS
 from mini_agent.host.settings import Settings
-from mini_agent.prompt import read_instructions
+from mini_agent.instructions import read_instructions
 from mini_agent.redaction import Redactor
 from mini_agent.session import FileSession, MemorySession, open_calls
 from mini_agent.unattended.report import Outcome
@@ -23,12 +23,7 @@ def warnings_at_start(boundary: Boundary, session: MemorySession, settings: Sett
     warnings += _idle_options(boundary, settings)  # guard: idle-option
     if boundary.is_hidden(boundary.root):
         warnings.append("the workspace lies in a hidden folder; --expose . lifts that")
-    try:
-        read_instructions(boundary, Redactor())
-    except FileNotFoundError:
-        pass
-    except (OSError, ToolError) as error:
-        warnings.append(f"AGENTS.md is not used. {error}")
+    warnings += read_instructions(boundary, Redactor()).warnings
     if isinstance(session, FileSession) and session.was_torn:
         warnings.append("the session's last record was cut short; it has been set aside")
     if unanswered := open_calls(session.messages):

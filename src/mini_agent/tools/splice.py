@@ -20,18 +20,15 @@ import re
 from collections.abc import Iterator
 from itertools import chain, repeat, takewhile
 
-from mini_agent.workspace.textfile import TextFile
-
 _LINE_END = re.compile(r"\r?\n")
 
 
-def splice(document: TextFile, view: str, old: str, new: str) -> Iterator[str]:
+def splice(exact: str, view: str, old: str, new: str) -> Iterator[str]:
     """The pieces of the edited file, with each match of `old` in `view` replaced by `new`."""
-    exact = document.exact
     shared_start = _common_length(old, new)
     shared_end = _common_length(old[shared_start:][::-1], new[shared_start:][::-1])
     removed_length = len(old) - shared_start - shared_end
-    inserted = document.to_exact(new[shared_start : len(new) - shared_end])
+    inserted = new[shared_start : len(new) - shared_end]
     first_line, *more_lines = inserted.split("\n")
     line_ends = _LineEnds(exact)
 

@@ -48,18 +48,15 @@ class _Scope(NamedTuple):
 class IgnoreRules:
     """Each folder's rules are read when they are first needed, and then stay as they were.
 
-    The workspace and `start`, a folder in it, were asked for by name, so they are never ignored.
+    The workspace was asked for by name, so it is never ignored.
     Inside this module, paths are absolute, and a folder's ends in a slash.
     """
 
-    def __init__(
-        self, boundary: Boundary, start: str = "", *, only_gitignore: bool = False
-    ) -> None:
+    def __init__(self, boundary: Boundary, *, only_gitignore: bool = False) -> None:
         """`only_gitignore` reads nothing of any repository, as sessions of format 1 did not."""
         self._only_gitignore = only_gitignore
         self._root = os.path.join(boundary.root, "")
         self._top = os.path.join(boundary.repository, "")
-        self._start = os.path.join(boundary.root, start, "")
         self._assumed: dict[str, str] = {}
         self._scopes: dict[str, _Scope] = {}
 
@@ -93,7 +90,7 @@ class IgnoreRules:
         rule_files, repository, _ = outer
         is_excluded = outer.excludes(folder)
         is_all_excluded = is_excluded or (folder == self._root and outer.excludes(f"{folder}any"))
-        if is_all_excluded and self._start.startswith(folder):
+        if is_all_excluded and self._root.startswith(folder):
             rule_files, is_excluded = (), False
         is_checkout = not self._only_gitignore and os.path.lexists(f"{folder}.git")
         if is_checkout and (not is_excluded or outer.tracks(folder)):

@@ -3,8 +3,6 @@
 The libraries are imported on first use, since most runs start without them.
 """
 
-import itertools
-import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +14,6 @@ from mini_agent.text import valid_text
 
 # Linear time is still the text's length times the size of the compiled pattern.
 _MAX_PROGRAM_SIZE = 20_000
-_MAX_GLOBS = 100
 # git knows these; pathspec does not.
 _CLASSES = {"alnum": "a-zA-Z0-9", "alpha": "a-zA-Z", "digit": "0-9", "lower": "a-z", "upper": "A-Z"}
 
@@ -65,27 +62,6 @@ def compile_ignore_rules(text: str) -> Callable[[str], bool | None]:
         return verdicts[max(matches)] if matches else None
 
     return verdict
-
-
-def compile_glob(glob: str, folder: str) -> Callable[[str], bool]:
-    """Select the files below `folder`. The glob may start there or at the workspace."""
-    if not glob:
-        return lambda path: True
-    excludes = glob.startswith("!")
-    globs = _expand_braces(re.sub(r"^\./", "/", glob.removeprefix("!")))
-    # A glob that names a folder selects what is in it.
-    globs += [f"{g.rstrip('/')}/**" if "/" in g[:-1] else f"**/{g.rstrip('/')}/**" for g in globs]
-    matches = compile_ignore_rules("\n".join(globs))
-    return lambda path: bool(matches(path) or matches(path.removeprefix(f"{folder}/"))) != excludes
-
-
-def _expand_braces(glob: str) -> list[str]:
-    """Models write `*.{js,ts}`, which git's syntax would silently fail to match."""
-    parts = re.split(r"\{([^{}]*,[^{}]*)\}", glob)
-    choices = [part.split(",") if index % 2 else [part] for index, part in enumerate(parts)]
-    if math.prod(map(len, choices)) > _MAX_GLOBS:  # guard: endless-search
-        raise ToolError(f"The glob has more than {_MAX_GLOBS} alternatives.")
-    return ["".join(choice) for choice in itertools.product(*choices)]
 
 
 def _options(**settings: object) -> Any:
