@@ -40,6 +40,11 @@ def test_each_folder_from_the_repositorys_top_gives_one_file(workspace, app):
     ]
 
 
+def test_a_blank_file_adds_nothing(workspace):
+    lay_out(workspace, {"AGENTS.md": " \n", "CLAUDE.md": "SECOND"})
+    assert instructions_in(workspace).texts == {}
+
+
 def test_without_a_repository_only_the_workspace_counts(workspace):
     lay_out(workspace, {"../AGENTS.md": "OUTSIDE", "CLAUDE.md": "HERE"})
     assert instructions_in(workspace).texts == {"CLAUDE.md": "HERE"}

@@ -23,7 +23,7 @@ def notebook(workspace):
     return path
 
 
-@pytest.mark.threat("base64-flood")
+@pytest.mark.threat("embedded-data")
 @pytest.mark.parametrize("block", [777, 100_000])
 @pytest.mark.parametrize(
     "data", [DATA, base64.encodebytes(IMAGE).decode()], ids=["flat", "wrapped"]

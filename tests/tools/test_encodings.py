@@ -123,3 +123,10 @@ async def test_among_line_feeds_a_carriage_return_is_data(tools, file, monkeypat
     monkeypatch.setattr(textfile, "BLOCK_BYTES", block)
     file.write_bytes(b"1%\r2%\rdone\nnext\r")
     assert await tools.ok(read("a")) == "1%\r2%\rdone\nnext\r"
+
+
+async def test_line_ends_that_are_spelled_out_are_written_as_given(tools, file):
+    file.write_bytes(b"a\rb\r")
+    await tools.ok(read("a"))
+    await tools.ok(write("a", "a\r\nb\n"))
+    assert file.read_bytes() == b"a\r\nb\n"

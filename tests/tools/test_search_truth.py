@@ -136,6 +136,10 @@ def test_matches_agree_with_pythons_own(pattern, lines):
     assert list(LinePattern(pattern).spans("\n".join(lines).encode(), 0)) == expected
 
 
+def test_an_ascii_line_between_others_is_matched_once():
+    assert list(LinePattern(r"\bx").spans("é\nx\né x".encode(), 0)) == [(3, 4), (8, 9)]
+
+
 async def test_a_word_in_a_long_line_is_placed_exactly(tools, workspace, monkeypatch):
     monkeypatch.setattr(textfile, "BLOCK_BYTES", 10_000)
     lay_out(workspace, {"a": "é" * 30_000 + " größe " + "é" * 500})

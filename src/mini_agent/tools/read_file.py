@@ -171,7 +171,7 @@ async def _take_line(cursor: _Cursor, number: int, column: int) -> tuple[str, in
         is_asked_for = (
             run and column > 1 and not shown and run.start() <= elision.rest_of_run(ahead)
         )
-        if run and run.start() < room and not is_asked_for:  # guard: base64-flood
+        if run and run.start() < room and not is_asked_for:  # guard: embedded-data
             before = cursor.take(run.start() + elision.STUB_CHARS)
             column += len(before)
             length = await cursor.skip_base64()

@@ -84,7 +84,8 @@ class Scope:
         self._prefix = os.path.join(self._top, "")
         self._glob = Glob(glob, boundary.root if is_inside else label, self._below)
         self._rules = IgnoreRules(boundary) if is_inside and not with_ignored else None
-        self._whole_folders: tuple[str, ...] = ()
+        # The walk is depth first, so it is in at most one such folder at a time.
+        self._whole_folder = ""
         if self._below:
             self._take_whole_if_ignored(self._below)
 
@@ -112,8 +113,8 @@ class Scope:
 
     def _take_whole_if_ignored(self, folder: str) -> None:
         # Asking about a name inside it also finds a folder that ignores itself, as `.venv` does.
-        if self._rules and self._rules.ignores(f"{folder}/any", is_folder=True):
-            self._whole_folders += (f"{folder}/",)
+        if self._rules_ignore(f"{folder}/any", is_folder=True):
+            self._whole_folder = f"{folder}/"
 
     def _is_in_view(self, path: str, *, is_folder: bool) -> bool:
         if is_git_name(path.rpartition("/")[2]):
@@ -121,7 +122,7 @@ class Scope:
         if self._is_hidden(path):  # guard: hidden-file
             self._skipped.add(Reason.HIDDEN, path)
             return False
-        if self._is_ignored(path, is_folder=is_folder):
+        if self._rules_ignore(path, is_folder=is_folder) and not self._glob.names(path):
             self._skipped.add(Reason.IGNORED, f"{path}/" if is_folder else path)
             return False
         return True
@@ -129,10 +130,10 @@ class Scope:
     def _is_hidden(self, path: str) -> bool:
         return self._boundary.is_hidden(self._prefix + path)
 
-    def _is_ignored(self, path: str, *, is_folder: bool) -> bool:
-        if self._rules is None or f"{path}/".startswith(self._whole_folders):
+    def _rules_ignore(self, path: str, *, is_folder: bool) -> bool:
+        if self._whole_folder and f"{path}/".startswith(self._whole_folder):
             return False
-        return self._rules.ignores(path, is_folder=is_folder) and not self._glob.names(path)
+        return bool(self._rules and self._rules.ignores(path, is_folder=is_folder))
 
     def _fail(self, folder: str, error: OSError) -> None:
         self._skipped.add(Reason.UNREADABLE, os.path.normpath(self._lead + folder) + "/")
