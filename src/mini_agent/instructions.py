@@ -73,9 +73,9 @@ def _files_nearest_first(boundary: Boundary) -> list[str]:
 def _resolve(boundary: Boundary, path: str, name: str) -> str:
     if boundary.holds(path):
         return boundary.resolve(name)
-    real = path
+    real = os.path.realpath(path)
     # Judging a link means a search of the whole repository for secret links, so only links pay.
-    if os.path.islink(path):  # guard: workspace-config
+    if real != path:  # guard: workspace-config
         real = Boundary(boundary.repository).resolve(path)
     if boundary.is_hidden(real):  # guard: workspace-config
         raise RefusalError(f"{name} {WHY_HIDDEN}.")
