@@ -187,7 +187,7 @@ class TestWhenTheBudgetIsFull:
     def test_the_newest_results_stay_whole(self):
         history = [TASK, *(m for number in range(11) for m in step(f"s{number}", 1000))]
         lengths = [len(each.content) for each in results(ContextWindow(10_000).view(history))]
-        assert [each == 1000 for each in lengths] == [False] * 5 + [True] * 6
+        assert [each == 1000 for each in lengths] == [False] * 6 + [True] * 5
 
     def test_a_result_is_not_given_up_before_the_model_has_seen_it(self):
         history = [TASK, *step("a", 800), *step("b", 500), UserMessage("hurry", from_host=True)]
@@ -242,3 +242,12 @@ def test_an_image_counts_by_its_pixels_and_is_given_up_like_any_result():
     assert ContextWindow(1000).view(history) == history
     assert [len(each.images) for each in results(ContextWindow(800).view(history))] == [0, 1]
     assert "an image" in ContextWindow(400).view(history[:3])[-1].content
+
+
+def test_a_remark_displaces_no_task_and_outlasts_the_steps_around_it():
+    history = [UserMessage("old"), UserMessage("stale", is_remark=True), TASK]
+    history += [*step("a", 10), UserMessage("leave the schema", is_remark=True)]
+    history += [AssistantMessage("w" * 9000), *step("b", 5000)]
+    task, notice, *_ = ContextWindow(10_000).view(history)
+    assert task == TASK
+    assert notice.content.endswith("current task:\n- leave the schema")

@@ -44,7 +44,7 @@ def test_the_workflow_covers_every_supported_python():
 def test_the_public_names():
     assert mini_agent.__all__ == [
         *("AnthropicModelClient", "Approval", "AssistantMessage", "DoneEvent", "Effect"),
-        *("FileSession", "Host"),
+        *("FileSession", "Host", "Image"),
         *("MemorySession", "MiniAgentError", "ModelClient", "ModelRequest", "Outcome"),
         *("RunResult", "Session", "Settings"),
         *(

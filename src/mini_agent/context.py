@@ -31,6 +31,7 @@ LEFT_OUT = (
     "[Earlier steps were left out to fit the context budget. Read files again if you need them.]"
 )
 _EARLIER_TASKS = " The user's earlier requests, which may be done already:"
+_REMARKS = "\nWhat the user has said during the current task:"
 _REMINDER_SHARE = 0.05
 _LEAST_BUDGET_TO_REMIND = 10_000
 
@@ -81,6 +82,8 @@ class ContextWindow:
         self._view: list[Message] = []
         self._seen = 0
         self._tasks: list[Message] = []
+        self._remarks: list[Message] = []
+        """What the user has said since the current task."""
         self._notice = UserMessage(LEFT_OUT, from_host=True)
         self._gap: int | None = None
         """The place in `_view` where units were dropped."""
@@ -95,20 +98,30 @@ class ContextWindow:
             # A request came before each reply, so on a resume we trim where that request did.
             if unit.is_reply and self.size > self.budget:
                 self._make_room(self.budget)
-            self._seen += len(unit.messages)
-            self._kept.append(unit)
-            self._view += unit.messages
-            self.size += unit.size
-            self._tasks += filter(_is_task, unit.messages)
+            self._add(unit)
         if self.size > self.budget and not self._make_room(self.budget):  # guard: budget-too-small
             raise _too_small(self.budget)
         if self._gap is not None:  # guard: silent-trim
             return [*self._view[: self._gap], self._notice, *self._view[self._gap :]]
         return list(self._view)
 
+    def _add(self, unit: _Unit) -> None:
+        self._seen += len(unit.messages)
+        self._kept.append(unit)
+        self._view += unit.messages
+        self.size += unit.size
+        first = unit.messages[0]
+        if unit.is_task:
+            self._tasks.append(first)
+            self._remarks = []
+        elif first.role == "user" and first.is_remark:
+            self._remarks.append(first)
+
     def _make_room(self, budget: int) -> bool:
         """Returns False if even the task and the newest unit, in outline, do not fit."""
-        notice = UserMessage(LEFT_OUT + _reminder(self._tasks[:-1], budget), from_host=True)
+        earlier = _reminder(_EARLIER_TASKS, self._tasks[:-1], budget)
+        remarks = _reminder(_REMARKS, self._remarks, budget)
+        notice = UserMessage(LEFT_OUT + earlier + remarks, from_host=True)
         room = budget - len(notice.content)
         outlines = [unit.outline for unit in self._kept]
         task = size_of(self._tasks[-1:])
@@ -199,17 +212,17 @@ def _too_small(budget: int) -> ContextError:
     )
 
 
-def _reminder(earlier: list[Message], budget: int) -> str:
-    """The first task and the last few: "go on" is a task too, and means nothing without them."""
-    quoted = earlier[:1] + earlier[1:][-3:]
+def _reminder(heading: str, said: list[Message], budget: int) -> str:
+    """The first and the last few: "go on" is a task too, and means nothing without them."""
+    quoted = said[:1] + said[1:][-3:]
     if not quoted or budget < _LEAST_BUDGET_TO_REMIND:
         return ""
     share = max(int(budget * _REMINDER_SHARE) // len(quoted), 2 * SHORTEST_RESULT)
-    return _EARLIER_TASKS + "".join(f"\n- {shortened(task, share).content}" for task in quoted)
+    return heading + "".join(f"\n- {shortened(task, share).content}" for task in quoted)
 
 
 def _is_task(message: Message) -> bool:
-    return isinstance(message, UserMessage) and not message.from_host
+    return isinstance(message, UserMessage) and not message.from_host and not message.is_remark
 
 
 def _can_shorten(message: Message) -> bool:

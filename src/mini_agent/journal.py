@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from mini_agent.errors import UsageError
-from mini_agent.notes import KeyRedacted
+from mini_agent.notes import KeyRedacted, ReplyDiscarded
 from mini_agent.redaction import Redactor
 from mini_agent.text import map_fields, map_message, valid_text
 from mini_agent.types import (
@@ -97,8 +97,8 @@ class Journal:
         if self.observer is None:
             return
         held_text, self._held_text = self._held_text, ""
-        # Before a retry the text is void, and what was held may be most of a key.
-        if held_text and not isinstance(event, Retrying):
+        # The text of a failed reply is void, and what was held may be most of a key.
+        if held_text and not isinstance(event, Retrying | ReplyDiscarded):
             self.observer(TextEvent(held_text))
         self.observer(event)
 

@@ -68,7 +68,6 @@ class CallJudged(Note):
 @dataclass(frozen=True)
 class ReplyDiscarded(Note):
     kind = "reply_discarded"
-    is_bookkeeping = True
 
     error: str
     usage: Usage

@@ -64,11 +64,12 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class UserMessage:
-    """A task; or, with `from_host`, something the host tells the model, which is never a task."""
+    """A task, unless it is something that the host says, or a user's remark during a task."""
 
     role: Literal["user"] = field(default="user", kw_only=True, repr=False)
     content: str
     from_host: bool = False
+    is_remark: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -157,7 +157,7 @@ def test_instructions_and_effort_reach_the_request(agent, server, tmp_path, enco
     [
         (None, "cannot read"),
         (b" \n", "is empty"),
-        (b"\0", "not text"),
+        (b"\0", "not UTF-8 text"),
         (b"caf\xe9", "is not"),
         (b"a" * 2**21, "larger"),
     ],
@@ -264,7 +264,7 @@ SPEND_LIMIT["error"]["details"] = {"error_code": "enforced_spend_limit_reached"}
 )
 def test_an_error_has_its_kind_and_the_requests_id(agent, server, step, kind):
     server.script(step)
-    result = agent("--json", "--retries", "0", "task").result
+    result = agent("--json", "--retries", "0", "--max-turns", "1", "task").result
     assert (result["error_kind"], result["request_id"]) == (kind, "req_1")
     assert result["error"].count("req_1") == 1
 

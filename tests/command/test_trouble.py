@@ -29,7 +29,7 @@ class TestAnUnusableReply:
         done = agent("task")
         assert (done.code, done.out, tree(workspace)) == (0, "Done.\n", {})
         assert told in last_words(server.requests[-1])
-        assert told in done.err
+        assert "reply discarded" in done.err
         assert told in agent("--show").out
 
     @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def _read(path: StrPath, switch: str) -> str:
     except OSError as error:  # guard: unusable-input
         raise UsageError(f"{switch}: cannot read {path}: {error.strerror}") from None
     except ToolError:  # guard: unusable-input
-        raise UsageError(f"{switch}: {path} is not text") from None
+        raise UsageError(f"{switch}: {path} is not UTF-8 text") from None
     if not text:  # guard: unusable-input
         raise UsageError(f"{switch}: {path} is empty")
     return text

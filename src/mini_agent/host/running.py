@@ -65,7 +65,7 @@ async def run_task(
 
     def before_turn(turns_left: int) -> list[UserMessage]:
         nonlocal was_hurried
-        messages = [UserMessage(remark) for remark in remarks() if remark.strip()]
+        messages = [UserMessage(said, is_remark=True) for said in remarks() if said.strip()]
         if turns_left == 2:
             was_hurried = True
             messages.append(TWO_TURNS_LEFT)

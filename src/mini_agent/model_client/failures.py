@@ -39,10 +39,15 @@ class ServerError(Exception):
         self.said = str(details.get("message") or self.text.strip())
 
     @property
+    def is_transient(self) -> bool:
+        if self.status == 200:
+            return self.type in _TRANSIENT_TYPES
+        return self.status in (408, 409, 429) or self.status >= 500
+
+    @property
     def is_about_request(self) -> bool:
         """Whether it refuses what we sent, as opposed to who we are, or being in trouble itself."""
-        is_invalid = self.status in (400, 404, 413, 415, 422)
-        return is_invalid or (self.status == 200 and self.type not in _TRANSIENT_TYPES)
+        return self.status in (200, 400, 404, 413, 415, 422) and not self.is_transient
 
     @property
     def is_too_long(self) -> bool:
@@ -85,15 +90,12 @@ def translate_answer(error: ServerError, redact: Redactor) -> MiniAgentError:
     if status == 404:
         message += ". Check the model's name, and that any base URL does not end in /v1"
     kind = _kind_of(error)
-    is_transient = status in (408, 409, 429) or status >= 500 or error.type in _TRANSIENT_TYPES
-    # A stream's headers were sent before its error, and say nothing of it.
-    headers = {} if status == 200 else error.headers
-    advice = headers.get("x-should-retry", "")
-    should_retry = {"true": True, "false": False}.get(advice, is_transient)
+    advice = error.headers.get("x-should-retry", "")
+    should_retry = {"true": True, "false": False}.get(advice, error.is_transient)
     return ModelError(
         message,
         retryable=should_retry and kind != "billing",
-        retry_after=_retry_after(headers),
+        retry_after=_retry_after(error.headers),
         kind=kind,
     )
 

@@ -15,6 +15,7 @@ from mini_agent.notes import (
     HostContacted,
     KeyRedacted,
     ProtectedChanged,
+    ReplyDiscarded,
     RunEnded,
     RunStarted,
 )
@@ -117,8 +118,7 @@ def _take_message(
     run: Run, message: UserMessage | AssistantMessage | ToolMessage, steps: dict[str, Step]
 ) -> None:
     if isinstance(message, UserMessage):
-        is_mid_run = bool(run.start and run.steps) and run.end is None
-        if is_mid_run and not message.from_host:
+        if message.is_remark:
             run.remarks.append(message.content)
         elif not message.from_host:
             run.task = run.task or message.content
@@ -167,5 +167,7 @@ def _take_note(run: Run, note: object, steps: dict[str, Step]) -> None:
             run.warn(text[:1].upper() + text[1:])
         case Retrying(error):
             run.steps.append(Step("retry", error, error))
+        case ReplyDiscarded(error):
+            run.steps.append(Step("discarded", error, error))
         case RunEnded():
             run.end = note

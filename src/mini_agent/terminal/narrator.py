@@ -6,7 +6,7 @@ from contextlib import suppress
 from mini_agent.entries import Change
 from mini_agent.errors import HistoryError
 from mini_agent.history.blobs import Blobs
-from mini_agent.notes import CheckResult, FilesChanged, HostContacted
+from mini_agent.notes import CheckResult, FilesChanged, HostContacted, ReplyDiscarded
 from mini_agent.redaction import Redactor
 from mini_agent.terminal.lines import Line, block, count, describe_call, diff_block, one_line
 from mini_agent.text import valid_text
@@ -70,6 +70,8 @@ class Narrator:
                 yield Line(
                     f"retry {attempt} of {retries} in {delay:.1f} s: {one_line(error)}", "yellow"
                 )
+            case ReplyDiscarded(error):
+                yield Line(f"reply discarded: {one_line(error)}", "yellow")
             case HostContacted(host, port, allowed):
                 verb, style = ("allowed", "dim") if allowed else ("refused", "yellow")
                 yield Line(f"    {verb} {one_line(host)}, port {port}", style)

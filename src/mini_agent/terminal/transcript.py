@@ -39,7 +39,7 @@ def transcript(records: Iterable[Record], blobs: Blobs | None = None) -> Iterato
     narrate = Narrator(output_lines=20, diff_lines=200, blobs=blobs, whole_calls=True)
     calls: dict[str, ToolCall] = {}
     tally = Tally()
-    runs, is_open, has_task = 0, False, False
+    runs, is_open = 0, False
     for record in records:
         tally.add(record)
         match record:
@@ -55,9 +55,8 @@ def transcript(records: Iterable[Record], blobs: Blobs | None = None) -> Iterato
                 yield from narrate(_as_event(record, calls[record.call_id]))
             case UserMessage():
                 speaker, limit = ("host", 20) if record.from_host else ("user", None)
-                if is_open and has_task and not record.from_host:
+                if record.is_remark:
                     speaker = "user, during the run"
-                has_task = True
                 yield from (_GAP, Line(speaker, "bold"), *block(record.content, limit, indent="  "))
             case RunStarted():
                 if is_open:
@@ -65,7 +64,7 @@ def transcript(records: Iterable[Record], blobs: Blobs | None = None) -> Iterato
                 if runs:
                     yield _GAP
                 runs += 1
-                is_open, has_task = True, False
+                is_open = True
                 yield _heading(record, runs)
             case RunEnded():
                 is_open = False

@@ -45,8 +45,8 @@ class ValidatedTool(ABC, Generic[Arguments]):
     effect: Effect = Effect("anything")
 
     @abstractmethod
-    async def run(self, arguments: Arguments) -> str:
-        """Return the result's text. `ToolError` and `OSError` become error results."""
+    async def run(self, arguments: Arguments) -> str | ToolResult:
+        """Return the result or its text. `ToolError` and `OSError` become error results."""
 
     def vet(self, arguments: Arguments) -> None:
         """Raise `ToolError` if the call is plainly not going to work. This must change nothing."""
@@ -63,7 +63,8 @@ class ValidatedTool(ABC, Generic[Arguments]):
 
     async def execute(self, call: ToolCall) -> ToolResult:
         try:
-            return ToolResult(await self.run(self.checked(call)))
+            result = await self.run(self.checked(call))
+            return ToolResult(result) if isinstance(result, str) else result
         except ToolError as error:
             return error_result(error)
         except OSError as error:  # guard: failing-file

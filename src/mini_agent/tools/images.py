@@ -6,6 +6,7 @@ sent: it is decoded in full, scaled to fit, and encoded again. That also drops i
 
 import base64
 import io
+import os
 import re
 import warnings
 from typing import TYPE_CHECKING, BinaryIO
@@ -28,9 +29,9 @@ def is_image(head: bytes) -> bool:
     return bool(_SIGNATURE.match(head))
 
 
-def show_image(file: BinaryIO, size: int) -> ToolResult:
+def show_image(file: BinaryIO) -> ToolResult:
     """Raises `ToolError`. This can take a second or two."""
-    if size > MAX_FILE_BYTES:  # guard: unusable-image
+    if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:  # guard: unusable-image
         raise ToolError(f"This image is over {MAX_FILE_BYTES >> 20} MiB, so it cannot be shown.")
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -46,7 +47,7 @@ def _decode(file: BinaryIO) -> tuple["Picture", str]:
     from PIL import Image as Pillow
     from PIL import ImageOps
 
-    opened = Pillow.open(file, formats=_FORMATS)
+    opened = Pillow.open(io.BytesIO(file.read()), formats=_FORMATS)
     width, height = opened.size
     if width * height > MAX_PIXELS:  # guard: unusable-image
         raise ToolError(f"This image has over {MAX_PIXELS:,} pixels, so it cannot be shown.")

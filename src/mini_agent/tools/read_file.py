@@ -1,4 +1,4 @@
-"""`read_file`: one page of a file or of a folder's listing, in flat memory."""
+"""`read_file`: one page of a file or of a folder's listing, in flat memory; or an image."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,8 @@ from mini_agent.errors import ToolError
 from mini_agent.tools import elision
 from mini_agent.tools.base import ToolArguments
 from mini_agent.tools.files import FileTool
-from mini_agent.types import Effect
+from mini_agent.tools.images import is_image, show_image
+from mini_agent.types import Effect, ToolResult
 from mini_agent.workspace.disk import open_regular
 from mini_agent.workspace.textfile import NAME_THE_ENCODING, TextReader
 
@@ -32,11 +33,14 @@ class ReadArguments(ToolArguments):
 
 class ReadFile(FileTool[ReadArguments]):
     name = "read_file"
-    description = "Read a text file, or list a folder. Long output is paged, and says how to go on."
+    description = (
+        "Read a text file, see an image, or list a folder. Long output is paged, and says how to "
+        "go on."
+    )
     arguments = ReadArguments
     effect = Effect.reads()
 
-    async def run(self, arguments: ReadArguments) -> str:
+    async def run(self, arguments: ReadArguments) -> str | ToolResult:
         real = self.files.readable(arguments.path)
         if os.path.isdir(real):
             text, closing = await _page(iter([self._listing(real)]), arguments)
@@ -44,6 +48,14 @@ class ReadFile(FileTool[ReadArguments]):
         with open_regular(real) as file:
             # Noted first: a change made during the read must count as unseen.
             await self.files.remember(real)
+            head = os.pread(file.fileno(), 16, 0)
+            if is_image(head):
+                return show_image(file)
+            if head.startswith(b"%PDF-") and not arguments.encoding:
+                raise ToolError(
+                    "This is a PDF, which read_file cannot read. If you have a shell, pdftotext "
+                    "may get its text."
+                )
             reader = TextReader(file, self.files.redact, arguments.encoding)
             text, closing = await _page(reader.blocks(), arguments)
         if reader.is_foreign:  # guard: foreign-text

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from mini_agent.cli import kind_of_error
 from mini_agent.errors import MiniAgentError
-from mini_agent.notes import CheckResult, HostContacted
+from mini_agent.notes import CheckResult, HostContacted, ReplyDiscarded
 from mini_agent.redaction import Redactor
 from mini_agent.text import map_json, valid_text
 from mini_agent.types import (
@@ -111,12 +111,14 @@ class JsonReport:
             case MessageRecorded(message):
                 data = asdict(message)
                 data.pop("provider_data", None)
+                for image in data.get("images", ()):
+                    del image["data"]
                 self.line("message", **data)
             case ApprovalDecided(call, approval):
                 self.line("approval", call_id=call.id, name=call.name, **asdict(approval))
             case CallStarted(call):
                 self.line("call_started", call_id=call.id, name=call.name)
-            case Retrying() | CheckResult() | HostContacted():
+            case Retrying() | ReplyDiscarded() | CheckResult() | HostContacted():
                 self.line(event.kind, **asdict(event))
             case CheckStarted():
                 self.line("check_started", **asdict(event))
