@@ -7,7 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from mini_agent.command.options import Arguments, intended_run, parse_arguments, wants_json
-from mini_agent.command.process import Interrupted, Signals, exit_at_once, speed_up_imports
+from mini_agent.command.process import Interrupted, Signals, exit_at_once
+from mini_agent.command.startup import speed_up_imports
 from mini_agent.errors import UsageError
 
 

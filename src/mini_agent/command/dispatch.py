@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mini_agent.command.options import Arguments
-from mini_agent.command.process import Signals, imports_are_done
+from mini_agent.command.process import Signals
+from mini_agent.command.startup import imports_are_done, make_sdk_lazy
 from mini_agent.command.streams import Streams
 from mini_agent.command.task import opening_message, read_task
 from mini_agent.errors import ToolError, UsageError
@@ -67,6 +68,7 @@ async def _with_model(
     # Checked now, so that nobody types a task only to hear that there is no key.
     key_and_model(settings.model)
     task = read_task(arguments.words)
+    make_sdk_lazy()
     async with Host(settings) as host:
         warnings = await host.prepare()
         imports_are_done()

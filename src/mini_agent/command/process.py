@@ -1,7 +1,6 @@
-"""What belongs to the whole process: its signals, and the switches that speed up its start."""
+"""What belongs to the whole process: its signals, and its exit."""
 
 import atexit
-import gc
 import os
 import signal
 import sys
@@ -58,22 +57,6 @@ class Signals:
         self._handler(number)
 
 
-def speed_up_imports() -> None:
-    """Importing the SDK is most of a short run. `imports_are_done` ends the collector's pause."""
-    gc.disable()
-    # Pydantic would search every installed package for plug-ins, and run any that it found.
-    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
-    if set_filter := getattr(sys, "set_lazy_imports_filter", None):
-        set_filter(_is_within_sdk)
-        sys.set_lazy_imports("all")  # type: ignore[attr-defined]
-
-
-def imports_are_done() -> None:
-    if not gc.isenabled():
-        gc.freeze()
-        gc.enable()
-
-
 def exit_at_once(code: int) -> None:
     """All that we opened is closed by now. Freeing every module one by one would only take time."""
     atexit._run_exitfuncs()
@@ -81,8 +64,3 @@ def exit_at_once(code: int) -> None:
         with suppress(OSError):
             stream.flush()
     os._exit(code)
-
-
-def _is_within_sdk(importer: str | None, imported: str, names: object) -> bool:
-    """The SDK defines thousands of types, of which a run uses almost none."""
-    return (importer or "").startswith("anthropic") and imported.startswith("anthropic")
