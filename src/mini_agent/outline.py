@@ -65,7 +65,8 @@ def shortened(message: Message, length: int) -> Message:
     text = message.content
     room = length - SHORTEST_RESULT
     if isinstance(message, ToolMessage) and message.images:
-        return replace(message, content=f"[{_LEFT_OUT}: an image.]", images=())
+        notice = f"[{_LEFT_OUT}: an image. Read it by itself, or a smaller copy.]"
+        return replace(message, content=notice, images=())
     if not isinstance(message, ToolMessage) or message.is_error:
         head, tail = text[: room // 2], text[len(text) - room // 2 :]
         return replace(message, content=f"{head}\n[Shortened to fit the context budget.]\n{tail}")
