@@ -5,6 +5,7 @@ figure does not exist on that side.
 """
 
 import asyncio
+import base64
 import io
 import os
 import shutil
@@ -14,6 +15,7 @@ from statistics import median
 from unittest.mock import patch
 
 import pexpect
+from PIL import Image as Pillow
 from rich.console import Console, Group
 
 from mini_agent import FileSession, Host, load_session, workspace_tools
@@ -26,7 +28,7 @@ from mini_agent.types import Note
 from tests.benchmarks.bench import source_text, timed
 from tests.support.command import COMMAND, clean_environment
 from tests.support.fakes import Toolbox
-from tests.support.files import commit_all, lay_out
+from tests.support.files import commit_all, git, lay_out
 from tests.support.server import Http, Server, bash, call, edit, read, write
 
 BARE_SDK = """
@@ -49,6 +51,28 @@ def start(bench, scale):
 def turns(bench, scale):
     steps = [read(path) for path in bench.make_tree(200 * scale, size=4000)]
     yield "200 turns of 4 KB reads", bench.task(*steps), timed(lambda: bench.library_run(*steps))
+
+
+def outlining(bench, scale):
+    (bench.workspace / "a.py").write_text(source_text(45_000))
+    steps = [read("a.py") for _ in range(200 * scale)]
+    library = timed(lambda: bench.library_run(*steps))
+    yield "200 reads of 45 KB, which keep filling the context", bench.task(*steps), library
+
+
+def streaming(bench, scale):
+    step = write("a.py", source_text(500_000 * scale))
+    yield "a write of 500 KB, streamed in 20-byte pieces", bench.task(step, runs=3), None
+
+
+def reading(bench, scale):
+    side = round(2000 * scale**0.5)
+    Pillow.effect_noise((side, side), 30).convert("RGB").save(bench.workspace / "a.jpg")
+    (bench.workspace / "a.ipynb").write_bytes(base64.b64encode(os.urandom(1_500_000 * scale)))
+    tools = Toolbox(workspace_tools(bench.workspace))
+    for what, name in [("a photograph of 4 megapixels", "a.jpg"), ("2 MB of base64", "a.ipynb")]:
+        library = timed(lambda name=name: tools.ok(read(name)), 3)
+        yield f"read {what}", bench.task(read(name), runs=3), library
 
 
 def search(bench, scale):
@@ -135,6 +159,44 @@ def hiding(bench, scale):
     yield "a shell call beside 300 hidden files", None, median(later)
 
 
+def withholding(bench, scale):
+    git(bench.workspace, "init", "-q", "--initial-branch=main")
+
+    def add_commits(files):
+        stream = "reset refs/heads/main\nfrom refs/heads/main^0\n" * (len(files) == 1)
+        for name, text in files:
+            stream += "commit refs/heads/main\ncommitter a <a@example.org> 0 +0000\ndata 0\n"
+            stream += f"M 100644 inline {name}\ndata {len(text)}\n{text}\n"
+        load = ["git", "fast-import", "--quiet"]
+        subprocess.run(load, input=stream.encode(), cwd=bench.workspace, check=True)
+        git(bench.workspace, "reset", "-q", "--hard")
+
+    def both_ways():
+        command = bench.task(bash("true"), options=["--allow-bash"])
+        return command, timed(lambda: bench.library_run(bash("true")))
+
+    add_commits([(f"d{n % 20}/{n % 400}.py", source_text(4000, n)) for n in range(2000 * scale)])
+    lay_out(bench.workspace, {".env": "KEY=1"})
+    yield "a first run of one command beside a .env and 2,000 commits", both_ways()[0], None
+    yield "a later one", *both_ways()
+    add_commits([(".env", "KEY=2")])
+    yield "the same if the .env was committed", *both_ways()
+
+
+def sharing(bench, scale):
+    def install():
+        folder = bench.workspace / os.urandom(4).hex()
+        shutil.copytree(bench.home / "cache", folder / "node_modules", copy_function=os.link)
+
+    files = {f"p{n // 20}/{n}.js": source_text(12_000) for n in range(1000 * scale)}
+    lay_out(bench.home / "cache", files)
+    install()
+    command = bench.task(bash("true"), options=["--allow-bash"])
+    install()
+    library = timed(lambda: bench.library_run(bash("true")))
+    yield "a run of one command beside 1,000 hard-linked files", command, library
+
+
 def proxying(bench, scale):
     with Server(Http(200, bytes(20_000_000 * scale)), strict=False) as server:
         host = server.url.removeprefix("http://")
@@ -209,12 +271,17 @@ def chat(bench, scale):
 ROWS = [
     start,
     turns,
+    outlining,
+    streaming,
+    reading,
     search,
     editing,
     sessions,
     tracking,
     committing,
     hiding,
+    withholding,
+    sharing,
     proxying,
     undoing,
     replaying,
