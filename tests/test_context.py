@@ -244,10 +244,10 @@ def test_an_image_counts_by_its_pixels_and_is_given_up_like_any_result():
     assert "an image" in ContextWindow(400).view(history[:3])[-1].content
 
 
-def test_a_remark_displaces_no_task_and_outlasts_the_steps_around_it():
+def test_remarks_stay_for_as_long_as_their_task():
+    remarks = [UserMessage(f"rule {number}", is_remark=True) for number in range(6)]
     history = [UserMessage("old"), UserMessage("stale", is_remark=True), TASK]
-    history += [*step("a", 10), UserMessage("leave the schema", is_remark=True)]
-    history += [AssistantMessage("w" * 9000), *step("b", 5000)]
-    task, notice, *_ = ContextWindow(10_000).view(history)
-    assert task == TASK
-    assert notice.content.endswith("current task:\n- leave the schema")
+    for remark in remarks:
+        history += [AssistantMessage("w" * 900), remark]
+    history += [AssistantMessage("w" * 900), *step("b", 10)]
+    assert ContextWindow(1000).view(history) == [TASK, *remarks, NOTICE, *step("b", 10)]

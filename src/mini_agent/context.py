@@ -2,7 +2,7 @@
 
 The budget counts the history's characters, not the system prompt's or the tools'. The *unit* of
 trimming is a user message, or a reply together with the results of its calls. Units that are
-dropped go oldest first, and the current task always stays.
+dropped go oldest first, and the current task always stays, with the user's remarks on it.
 
 How the window makes room
 -------------------------
@@ -31,7 +31,6 @@ LEFT_OUT = (
     "[Earlier steps were left out to fit the context budget. Read files again if you need them.]"
 )
 _EARLIER_TASKS = " The user's earlier requests, which may be done already:"
-_REMARKS = "\nWhat the user has said during the current task:"
 _REMINDER_SHARE = 0.05
 _LEAST_BUDGET_TO_REMIND = 10_000
 
@@ -57,6 +56,11 @@ class _Unit:
     def is_task(self) -> bool:
         return _is_task(self.messages[0])
 
+    @property
+    def is_remark(self) -> bool:
+        first = self.messages[0]
+        return isinstance(first, UserMessage) and first.is_remark
+
 
 def trim_context(
     messages: Sequence[Message], budget: int, *, target: int | None = None
@@ -68,7 +72,8 @@ def trim_context(
     """
     target = budget if target is None else target
     units = list(_units(messages))
-    kept = _messages_of([units[place] for place in _places_to_keep(units, target)])
+    anchors, cut = _choose_cut(units, target)
+    kept = _messages_of([*(units[place] for place in anchors), *units[cut:]])
     fitted = _fit(kept, budget, target)
     if fitted is None:  # guard: budget-too-small
         raise _too_small(budget)
@@ -82,8 +87,6 @@ class ContextWindow:
         self._view: list[Message] = []
         self._seen = 0
         self._tasks: list[Message] = []
-        self._remarks: list[Message] = []
-        """What the user has said since the current task."""
         self._notice = UserMessage(LEFT_OUT, from_host=True)
         self._gap: int | None = None
         """The place in `_view` where units were dropped."""
@@ -110,53 +113,52 @@ class ContextWindow:
         self._kept.append(unit)
         self._view += unit.messages
         self.size += unit.size
-        first = unit.messages[0]
         if unit.is_task:
-            self._tasks.append(first)
-            self._remarks = []
-        elif first.role == "user" and first.is_remark:
-            self._remarks.append(first)
+            self._tasks += unit.messages
 
     def _make_room(self, budget: int) -> bool:
         """Returns False if even the task and the newest unit, in outline, do not fit."""
-        earlier = _reminder(_EARLIER_TASKS, self._tasks[:-1], budget)
-        remarks = _reminder(_REMARKS, self._remarks, budget)
-        notice = UserMessage(LEFT_OUT + earlier + remarks, from_host=True)
+        notice = UserMessage(LEFT_OUT + _reminder(self._tasks[:-1], budget), from_host=True)
         room = budget - len(notice.content)
-        outlines = [unit.outline for unit in self._kept]
         task = size_of(self._tasks[-1:])
-        places: Sequence[int] = range(len(outlines))
+        units, gap = self._kept, self._gap
+        outlines = [unit.outline for unit in units]
         if _size(outlines) - task > (room - task) * 3 // 4:
-            places = _places_to_keep(outlines, task + (room - task) // 2)
-        spare = room - _size([outlines[place] for place in places])
+            anchors, cut = _choose_cut(outlines, task + (room - task) // 2)
+            if cut > len(anchors):
+                units = [*(units[place] for place in anchors), *units[cut:]]
+                gap = len(anchors)
+        spare = room - sum(unit.outline.size for unit in units)
         if spare < 0:
             return False
-        has_dropped = len(places) < len(outlines)
-        self._kept = _restored([self._kept[place] for place in places], spare)  # guard: lost-work
+        self._kept = _restored(units, spare)  # guard: lost-work
         self._view = _messages_of(self._kept)
-        if has_dropped:
-            # The gap comes after the task if that was kept apart from the rest.
-            is_unbroken = places[-1] - places[0] < len(places)
-            self._gap = 0 if is_unbroken and places[0] else 1
-            self._notice = notice
+        self._gap = gap
+        self._notice = notice
         # The newest reply's thinking may take this past the budget, which must not trim again.
         self.size = min(_size(self._kept) + len(notice.content), budget)
         return True
 
 
-def _places_to_keep(units: Sequence[_Unit], target: int) -> list[int]:
-    """A task, and then an unbroken run of the newest units: as many as fit, but at least one."""
+def _choose_cut(units: Sequence[_Unit], target: int) -> tuple[list[int], int]:
+    """The newest units that fit, but at least one, start at the cut.
+
+    The *anchors* are kept from before it: the task in force there, and the user's remarks on that.
+    """
     remaining = _size(units)
-    task = 0
+    anchors: list[int] = []
+    anchored = 0
+    cut = 0
     for cut, unit in enumerate(units):
         if unit.is_task:
-            task = cut
-        anchor = [task] if task < cut else []
-        fits = remaining + sum(units[place].size for place in anchor) <= target
-        if fits or cut == len(units) - 1:
-            return [*anchor, *range(cut, len(units))]
+            anchors, anchored = [], 0
+        if anchored + remaining <= target or cut == len(units) - 1:
+            break
+        if unit.is_task or unit.is_remark or cut == 0:
+            anchors.append(cut)
+            anchored += unit.size
         remaining -= unit.size
-    return []
+    return anchors, cut
 
 
 def _restored(units: list[_Unit], spare: int) -> list[_Unit]:
@@ -212,13 +214,13 @@ def _too_small(budget: int) -> ContextError:
     )
 
 
-def _reminder(heading: str, said: list[Message], budget: int) -> str:
-    """The first and the last few: "go on" is a task too, and means nothing without them."""
-    quoted = said[:1] + said[1:][-3:]
+def _reminder(earlier: list[Message], budget: int) -> str:
+    """The first task and the last few: "go on" is a task too, and means nothing without them."""
+    quoted = earlier[:1] + earlier[1:][-3:]
     if not quoted or budget < _LEAST_BUDGET_TO_REMIND:
         return ""
     share = max(int(budget * _REMINDER_SHARE) // len(quoted), 2 * SHORTEST_RESULT)
-    return heading + "".join(f"\n- {shortened(task, share).content}" for task in quoted)
+    return _EARLIER_TASKS + "".join(f"\n- {shortened(task, share).content}" for task in quoted)
 
 
 def _is_task(message: Message) -> bool:

@@ -15,13 +15,13 @@ from pydantic_core import to_json
 from mini_agent.types import AssistantMessage, Image, Message, ToolCall, ToolMessage
 
 GAP_COPIED = (
-    "Nothing was done: an argument ends in the line that stands for left-out text in your earlier "
+    "Nothing was done: an argument holds the line that stands for left-out text in your earlier "
     "calls. Write the text out in full."
 )
 SHORTEST_RESULT = 150
 """`shortened` needs this much room to say what it has done."""
 _LEFT_OUT = "Left out to fit the context budget"
-_GAP = re.compile(rf"\[{_LEFT_OUT}: [\d,]+ characters\.\]\s*$")
+_GAP = re.compile(rf"\[{_LEFT_OUT}: [\d,]+ characters\.\]")
 _BULKY_CHARS = 300
 _KEPT_CHARS = 120
 _CHARS_PER_TOKEN = 4
@@ -82,7 +82,7 @@ def shortened(message: Message, length: int) -> Message:
 def copies_a_gap(call: ToolCall) -> bool:
     """A model may imitate its earlier calls in outline, and so write the outline into a file."""
     arguments = call.input.values() if isinstance(call.input, dict) else ()
-    return any(isinstance(each, str) and _GAP.search(each[-_BULKY_CHARS:]) for each in arguments)
+    return any(isinstance(each, str) and _GAP.search(each) for each in arguments)
 
 
 def _call_in_outline(call: ToolCall) -> ToolCall:

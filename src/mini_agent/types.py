@@ -144,13 +144,16 @@ class DoneEvent:
 
 @dataclass(frozen=True)
 class Retrying(Note):
-    """The reply starts again, so what has streamed of it is void. `attempt` counts from 1."""
+    """The reply starts again, so what has streamed of it is void. `attempt` counts from 1.
+
+    `retries` is the most that there will be, if the limit is a number.
+    """
 
     kind = "retry"
 
     error: str
     attempt: int
-    retries: int
+    retries: int | None
     delay: float
 
 

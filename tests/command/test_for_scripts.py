@@ -257,14 +257,14 @@ SPEND_LIMIT["error"]["details"] = {"error_code": "enforced_spend_limit_reached"}
         (failure(400, "invalid_request_error", "prompt is too long"), "context"),
         (failure(400, message="This model's maximum context length is 8"), "context"),
         (failure(400, message="Input is too long"), "context"),
-        (Reply("a", stop="max_tokens"), "context"),
+        (failure(429, message="insufficient_quota"), "billing"),
         (Reply("a", stop="refusal"), "refusal"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_an_error_has_its_kind_and_the_requests_id(agent, server, step, kind):
     server.script(step)
-    result = agent("--json", "--retries", "0", "--max-turns", "1", "task").result
+    result = agent("--json", "--retries", "0", "task").result
     assert (result["error_kind"], result["request_id"]) == (kind, "req_1")
     assert result["error"].count("req_1") == 1
 

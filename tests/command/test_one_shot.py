@@ -163,7 +163,6 @@ def test_home_is_a_workspace_only_by_name(agent, server, home):
         (Reply("Half", keep=3, then="reset"), "connection to the model failed"),
         (Reply("Half", keep=3, then=error_event("overloaded_error")), "overloaded_error"),
         (Reply("No", stop="refusal", details={"category": "cyber"}), "refused (refusal): cyber"),
-        (Reply("Half", stop="model_context_window_exceeded"), "--context-chars"),
         (Reply(), "model completed without text or tool calls"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

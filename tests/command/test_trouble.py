@@ -43,7 +43,7 @@ class TestAnUnusableReply:
 
     def test_costs_a_turn(self, agent, server):
         server.script(CUT, CUT, "never asked for")
-        assert agent("--max-turns", 2, "task").code == 1
+        assert agent("--max-turns", 2, "task").code == 2
 
     def test_is_an_error_at_once_if_it_is_an_empty_first_reply(self, agent, server):
         server.script(EMPTY, "never asked for")
@@ -78,6 +78,31 @@ class TestAServerWithASmallWindow:
         assert agent("task").out == "Done.\n"
         assert len(server.raw[2]) < len(server.raw[1])
 
+    def test_a_reply_that_fills_it_alone_counts_as_cut(self, agent, server):
+        server.script(read("."), Reply("Half", stop="model_context_window_exceeded"), "Done.")
+        assert agent("task").out == "Done.\n"
+        assert "smaller steps" in last_words(server.requests[-1])
+
+    def test_is_still_asked_about_what_the_smaller_budget_cannot_hold(
+        self, agent, server, workspace
+    ):
+        lay_out(workspace, {"a": "line\n" * 1500})
+        wordy = Reply("word " * 1500, read("."), piece=9999)
+        server.script(read("a"), failure(400, message="prompt is too long"), wordy, "Done.")
+        assert agent("task").out == "Done.\n"
+
+    def test_that_must_hold_the_reply_too_leaves_room_for_one(self, agent, server, workspace):
+        lay_out(workspace, {"a": f"{'x' * 40}\n" * 1100})
+        script = [*(read("a") for _ in range(7)), "Done."]
+
+        def answer(body):
+            fits = len(json.dumps(body)) // 4 + body["max_tokens"] <= 65_536
+            return script.pop(0) if fits else failure(400, message="max_tokens: context limit")
+
+        server.script(*[answer] * 30)
+        assert agent("task").code == 0
+        assert server.requests[-1]["max_tokens"] == 16_000
+
     def test_ends_the_run_if_nothing_is_small_enough(self, agent, server, workspace):
         lay_out(workspace, {"a": "line\n" * 1500})
         server.script(read("a"), *[failure(400, message="prompt is too long")] * 30)
@@ -107,10 +132,20 @@ class TestNearTheLastTurn:
         assert told == [False] * 6 + [True, False]
 
     @pytest.mark.threat("hurried-report")
-    def test_a_report_of_unfinished_work_is_no_success(self, agent, server):
-        server.script(read("."), read("."), "**UNFINISHED**: the parser is left.")
+    @pytest.mark.parametrize("report", ["**Unfinished**: the parser.", "Status: UNFINISHED."])
+    def test_a_report_of_unfinished_work_is_no_success(self, agent, server, report):
+        server.script(read("."), read("."), report)
         done = agent("--max-turns", 3, "task")
-        assert (done.code, done.out) == (2, "**UNFINISHED**: the parser is left.\n")
+        assert (done.code, done.out) == (2, f"{report}\n")
+
+    @pytest.mark.parametrize(
+        ("report", "code"), [("UNFINISHED", 2), ("Was UNFINISHED, is done", 0)]
+    )
+    def test_a_later_run_takes_the_warning_back(self, agent, server, report, code):
+        server.script("UNFINISHED", report)
+        agent("--max-turns", 2, "task")
+        assert agent("--continue", "go on").code == code
+        assert "turns start again" in last_words(server.requests[-1])
 
     def test_a_run_with_commands_has_fifty(self, agent, server):
         server.script(*(read(".") for _ in range(60)))

@@ -140,7 +140,7 @@ def test_retries_are_visible_and_leave_no_trace_in_the_history(agent, server):
     done = agent.process("--json", "task")
     assert (done.code, done.result["text"], done.err.count("retry ")) == (0, "Whole", 2)
     assert server.raw[0] == server.raw[2]
-    assert "retry 2 of 10" in agent("--show").out
+    assert "retry 2 in" in agent("--show").out
 
 
 @pytest.mark.threat("signal-mid-run")

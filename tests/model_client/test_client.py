@@ -341,9 +341,21 @@ async def test_a_server_that_allows_shorter_replies(client, server, wording):
     assert [r["max_tokens"] for r in server.requests] == [64_000, 32_000, 16_000, 8000, 8000]
 
 
-async def test_if_a_shorter_reply_does_not_make_room_the_prompt_is_too_long(client, server):
-    server.script(*[failure(400, message="input and max_tokens exceed context limit")] * 5, "ok")
+async def test_a_number_that_only_contains_the_limit_is_not_about_it(client, server):
+    server.script(failure(400, message="prompt is too long: 264000 tokens"))
     with pytest.raises(ContextError):
         await ask(client)
-    await ask(client)
-    assert server.requests[-1]["max_tokens"] == 64_000
+
+
+@pytest.mark.parametrize("status", [402, 500])
+async def test_a_shorter_reply_may_also_be_affordable_or_possible(client, server, status):
+    server.script(failure(status, message="needs more credits, or fewer max_tokens"), "ok")
+    assert (await ask(client))[1].text == "ok"
+
+
+async def test_an_error_in_a_stream_may_have_a_status_of_its_own(client, server):
+    event = {"type": "error", "error": {"code": 503, "type": "unavailable_error"}}
+    server.script(Reply("half", keep=3, then=event))
+    with pytest.raises(ModelError, match="503") as caught:
+        await ask(client)
+    assert caught.value.retryable

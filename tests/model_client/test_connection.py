@@ -28,6 +28,7 @@ NAMED = pytest.mark.threat("unusable-connection")
         ("ANTHROPIC_BASE_URL", "http://local host"),
         ("ALL_PROXY", "socks://user:SECRET@127.0.0.1:1080"),
         ("https_proxy", "http://127.0.0.1:port"),
+        ("HTTP_PROXY", "http://127.0.0.1:99999"),
         ("NO_PROXY", "fd00::/8"),
         ("SSL_CERT_FILE", "/no/such/file"),
         ("SSL_CERT_FILE", __file__),

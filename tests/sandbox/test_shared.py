@@ -8,12 +8,14 @@ import pytest
 
 from mini_agent.sandbox import shared
 from tests.support.files import lay_out
-from tests.support.server import bash
+from tests.support.server import bash, write
 
 pytestmark = pytest.mark.sandbox
 
 GUARDED = pytest.mark.threat("shared-file")
 PACKAGE = "node_modules/.pnpm/a"
+NODES_ERROR = f"ENOENT: no such file or directory, mkdir '{PACKAGE}/new'"
+NODES_MKDIR = f'mkdir {PACKAGE}/new 2>&- || ! echo "{NODES_ERROR}"'
 APPEND = bash(f"echo new >>{PACKAGE}/x")
 
 
@@ -67,7 +69,7 @@ async def test_a_large_one_stays_linked_unless_a_command_writes_there(run, cache
 @GUARDED
 @pytest.mark.parametrize(
     "command",
-    [f"echo new >>{PACKAGE}/x", f"cd {PACKAGE} && chmod 600 x", "mv node_modules old"],
+    [f"echo new >>{PACKAGE}/x", f"cd {PACKAGE} && chmod 600 x", "mv node_modules old", NODES_MKDIR],
 )
 async def test_and_is_writable_after_one_refusal(run, cached, large, command):
     before = cached.stat()
@@ -109,3 +111,9 @@ async def test_links_within_the_workspace_are_left_alone(run, workspace):
     outcome = await run(bash("echo new >b"))
     assert (workspace / "node_modules/a").read_text() == "new\n"
     assert outcome.notices == []
+
+
+async def test_a_file_that_a_tool_has_replaced_is_no_longer_shared(run, link):
+    other = link("a.conf")
+    outcome = await run(bash("true"), write("a.conf", "new\n"), bash("echo more >>a.conf"))
+    assert (outcome.failures, other.read_text()) == ([], "old\n")

@@ -75,15 +75,22 @@ def moved(root):
     (root / "old/.env").unlink()
 
 
+def deleted(root):
+    commit(root, {"api/.env.production": "SECRET"})
+    git(root, "rm", "-q", "api/.env.production")
+    git(root, "commit", "-qm", "oops")
+
+
 @GUARDED
 @pytest.mark.parametrize(
-    "hide", [committed, packed, removed_from_git, amended_away, staged, unstaged, stashed, moved]
+    "hide",
+    [committed, packed, removed_from_git, amended_away, staged, unstaged, stashed, moved, deleted],
 )
 async def test_no_object_holds_the_secret(run, project, hide):
     hide(project)
     before = tree(project / ".git")
-    outcome = await run(DUMP)
-    assert outcome.results == ["plain\n[exit status 0]"]
+    for _ in ("from the history", "from memory"):
+        assert (await run(DUMP)).results == ["plain\n[exit status 0]"]
     assert tree(project / ".git") == before
 
 
@@ -135,6 +142,7 @@ async def test_git_still_works_and_the_user_keeps_the_real_file(run, project):
 async def test_a_version_that_is_also_a_template_is_spared(run, project):
     commit(project, {".env": "KEY=", ".env.example": "KEY="})
     commit(project, {".env": "KEY=SECRET", ".env.example": "KEY=yours"})
+    await run(DUMP)
     outcome = await run(bash("git show HEAD^:.env.example"), DUMP)
     assert outcome.results == ["KEY=\n[exit status 0]", "plain\n[exit status 0]"]
 
@@ -167,3 +175,52 @@ async def test_a_clone_that_lacks_objects(run, project, tmp_path, option, is_com
     work = bash("rm .git/refs/heads/broken; echo new >b && git commit -qam new")
     outcome = await run(DUMP, work, workspace=tmp_path / "clone")
     assert outcome.results == ["plain\n[exit status 0]", "[exit status 0]"]
+
+
+@GUARDED
+async def test_a_shallow_clone_that_is_deepened(run, project, tmp_path):
+    deleted(project)
+    git(project, "clone", "-q", "--depth=1", f"file://{project}", tmp_path / "clone")
+    await run(DUMP, workspace=tmp_path / "clone")
+    git(tmp_path / "clone", "fetch", "-q", "--unshallow")
+    assert "SECRET" not in (await run(DUMP, workspace=tmp_path / "clone")).results[0]
+
+
+@pytest.mark.threat("placeholder-checked-out")
+class TestNoPlaceholderReachesTheFiles:
+    @pytest.mark.parametrize("hide", [committed, removed_from_git, deleted])
+    async def test_in_a_bisect_across_the_secrets_history(self, run, project, hide):
+        hide(project)
+        commit(project, {"b": "bad"})
+        files = {name: data for name, data in tree(project).items() if ".git" not in name}
+        visit = "for each in $(git rev-list HEAD); do git checkout -q $each || exit; done"
+        bisect = "git bisect start HEAD HEAD~3 && git bisect run test ! -e b && git bisect reset"
+        outcome = await run(
+            bash(bisect), bash(f"b=$(git branch --show-current); {visit}; git checkout -q $b")
+        )
+        assert outcome.failures == []
+        assert "removed again" not in str(outcome.results)
+        assert {name: data for name, data in tree(project).items() if ".git" not in name} == files
+
+    async def test_or_a_commit_in_a_new_worktree(self, run, project):
+        committed(project)
+        work = "git worktree add -qb try /tmp/w && cd /tmp/w && echo t >a && git commit -qam try"
+        outcome = await run(bash(work))
+        assert follow_advice(outcome) == [0]
+        assert git(project, "show", "mini-agent/try:.env") == b"SECRET 2"
+
+    async def test_or_through_the_users_stash(self, run, project):
+        stashed(project)
+        outcome = await run(bash("git stash apply"))
+        assert ".env was removed again" in outcome.results[0]
+        assert not (project / ".env").exists()
+
+
+async def test_a_bundle_with_a_placeholder_in_it_can_still_be_fetched(run, project):
+    committed(project)
+    copy = "git cat-file -p HEAD:.env >b; echo more >>b; blob=$(git hash-object -w b)"
+    outcome = await run(
+        bash(f"{copy}; git update-index --cacheinfo 100644,$blob,.env; git commit -qm x")
+    )
+    assert "placeholder for the hidden file .env" in outcome.notices[0]
+    assert follow_advice(outcome) == [0]

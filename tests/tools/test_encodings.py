@@ -40,7 +40,8 @@ async def test_a_search_names_the_files_that_it_may_have_misread(tools, file):
     assert await tools.ok(call("search", pattern="温度")) == f"No matches.\n{note}"
     assert (await tools.ok(call("search", pattern="#"))).endswith(note)
     assert await tools.ok(call("search", pattern="x = 1")) == "a:2:x = 1"
-    assert await tools.ok(call("search", pattern="温度", encoding="gbk")) == "a:1:# 温度"
+    found = await tools.ok(call("search", pattern="温度", encoding="gbk"))
+    assert found.startswith("a:1:# 温度\n[All was read")
 
 
 @pytest.mark.parametrize("encoding", [*SAMPLES, "utf-16-le", "utf-16", "utf-8-sig"])
@@ -130,3 +131,21 @@ async def test_line_ends_that_are_spelled_out_are_written_as_given(tools, file):
     await tools.ok(read("a"))
     await tools.ok(write("a", "a\r\nb\n"))
     assert file.read_bytes() == b"a\r\nb\n"
+
+
+@pytest.mark.threat("foreign-encoding")
+async def test_another_encoding_is_not_mixed_into_a_utf8_file(tools, workspace):
+    (workspace / "a").write_text("größe = 20 C")
+    assert "mix two" in await tools.error(edit("a", "20 C", "20 °C", encoding="cp1252"))
+    assert (workspace / "a").read_text() == "größe = 20 C"
+
+
+async def test_a_search_in_another_encoding_says_what_it_cannot_find(tools, workspace):
+    (workspace / "a").write_text("größe")
+    found = await tools.ok(call("search", pattern="größe", encoding="cp1252"))
+    assert "search without encoding" in found
+
+
+async def test_replacing_what_was_not_plain_text_says_so(tools, workspace):
+    (workspace / "a").write_text("old", encoding="utf-16-le")
+    assert "now utf-8 text" in await tools.ok(write("a", "new"))

@@ -99,7 +99,7 @@ def test_an_image_is_sent_again_after_a_resume_but_not_printed(agent, server, wo
 @GUARDED
 @pytest.mark.parametrize(
     "refusal",
-    [failure(400, message="content: not a string"), failure(500, message="no image input")],
+    [failure(400, message="content: not a string"), failure(500)],
     ids=["400", "500"],
 )
 def test_a_server_that_takes_no_images(agent, server, workspace, refusal):
@@ -109,6 +109,18 @@ def test_a_server_that_takes_no_images(agent, server, workspace, refusal):
     assert agent("--retries", 0, "look").out == "Done.\n"
     assert "cannot see it" in server.results()[0]["content"]
     assert agent("--continue", "again").out == "Resumed.\n"
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [[failure(429, retry_after=0)], [failure(500, retry_after=0)] * 2],
+    ids=["429", "500"],
+)
+def test_other_trouble_costs_no_image(agent, server, workspace, trouble):
+    save(workspace / "a.png")
+    server.script(read("a.png"), *trouble, read("."), failure(500, retry_after=0), "Done.")
+    assert agent("look").code == 0
+    assert len(images_in(server.requests[-1]["messages"])) == 1
 
 
 @GUARDED

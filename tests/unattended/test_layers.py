@@ -44,7 +44,7 @@ class TestRetries:
             [],
             [3],
         )
-        assert seen[1:-1] == [TextEvent("Half"), Retrying("busy", 1, 10, 3), TextEvent("Whole")]
+        assert seen[1:-1] == [TextEvent("Half"), Retrying("busy", 1, None, 3), TextEvent("Whole")]
 
     async def test_they_back_off_with_jitter_and_end(self, waits):
         inner = FakeClient(broken(ModelError("busy", retryable=True)) for _ in range(20))
@@ -56,11 +56,13 @@ class TestRetries:
 
 
 @pytest.mark.threat("transient-failure")
-async def test_by_default_they_last_for_minutes(waits):
-    inner = FakeClient(broken(ModelError("busy", retryable=True)) for _ in range(20))
+@pytest.mark.parametrize("asked", [None, 0, 1])
+async def test_by_default_they_last_for_minutes(waits, asked):
+    busy = ModelError("busy", retryable=True, retry_after=asked)
+    inner = FakeClient(broken(busy) for _ in range(100))
     with pytest.raises(ModelError, match="busy"):
         await run_agent(client=RetryingClient(inner), tools=[], user="t")
-    assert 180 <= sum(waits) <= 305
+    assert 240 <= sum(waits) <= 300
 
 
 @pytest.mark.threat("long-retry-after")

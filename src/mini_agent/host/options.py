@@ -179,7 +179,7 @@ class Options:
     time_limit: float | None = _value(None, _seconds, LIMITS, "SECONDS", "the whole run")
     check_timeout: float = _value(600.0, _seconds, LIMITS, "SECONDS", "one check ({:g})")
     retries: int | None = _value(
-        None, number(int, zero=True), LIMITS, "N", "of a request that fails for the moment (10)"
+        None, number(int, zero=True), LIMITS, "N", "of a request that fails (for 4 minutes)"
     )
 
     continue_: bool = _flag(SESSIONS, "resume this workspace's latest session", can_be_saved=False)

@@ -94,6 +94,8 @@ def of_restored(restored: "Restored", *, is_redo: bool) -> Outcome:
         run += f" of {datetime.fromisoformat(restored.run.started).astimezone():%Y-%m-%d %H:%M}"
     lines = [f"{'Redid' if is_redo else 'Undid'} {run}: {count(len(names), 'path')} had changed."]
     lines += (f"  {one_line(name, 400)}" for name in names)
+    if restored.not_covered and not names:
+        lines = [f"Nothing of {run} could be put back."]
     if not is_redo:
         lines.append("--redo takes this back." if names else "Undo again for the run before it.")
     outcome = Outcome("complete", 0, "\n".join(lines))

@@ -20,7 +20,7 @@ from mini_agent.unattended.fitting import FittingClient
 from mini_agent.unattended.limits import MeteredClient, Stop
 from mini_agent.unattended.report import Outcome
 from mini_agent.unattended.retry import RetryingClient
-from mini_agent.unattended.turns import TWO_TURNS_LEFT, says_unfinished
+from mini_agent.unattended.turns import Countdown
 from mini_agent.unattended.verify import Reminder, Verifier, run_verified
 
 
@@ -61,15 +61,11 @@ async def run_task(
     if check:
         verifiers.append(CheckVerifier(check, parts.tracker))
 
-    was_hurried = False
+    countdown = Countdown(parts.session.messages)
 
     def before_turn(turns_left: int) -> list[UserMessage]:
-        nonlocal was_hurried
-        messages = [UserMessage(said, is_remark=True) for said in remarks() if said.strip()]
-        if turns_left == 2:
-            was_hurried = True
-            messages.append(TWO_TURNS_LEFT)
-        return messages
+        said = [UserMessage(text, is_remark=True) for text in remarks() if text.strip()]
+        return said + countdown.notices(turns_left)
 
     loop = partial(
         run_agent,
@@ -98,7 +94,7 @@ async def run_task(
             outcome.end("check_failed", outcomes.NOT_VERIFIED_EXIT_CODE)
         if stop_reason == "max_turns" and answer and answer.has_objected:  # guard: unfit-answer
             outcome.end("schema_failed", outcomes.NOT_VERIFIED_EXIT_CODE)
-        is_early_report = was_hurried and says_unfinished(outcome.text)
+        is_early_report = countdown.says_unfinished(outcome.text)
         if stop_reason == "complete" and is_early_report:  # guard: hurried-report
             outcome.end("max_turns", exit_code_for_stop_reason("max_turns"))
     if answer and outcome.exit_code == 0:

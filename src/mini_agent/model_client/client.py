@@ -5,7 +5,6 @@ prepare the whole history again on every turn, and present a cut call as a whole
 """
 
 import asyncio
-import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, suppress
@@ -14,7 +13,6 @@ from itertools import count
 from typing import Self
 
 import anthropic
-from pydantic_core import from_json
 
 from mini_agent.errors import MiniAgentError, ModelError, UsageError
 from mini_agent.model_client.allowance import Allowance
@@ -85,12 +83,13 @@ class AnthropicModelClient:
                 closing_events = parser.finish()
                 break
             except Exception as error:  # guard: api-error
-                failure, mend = self._judge(error, parser)
-            if not mend:
+                failure, mend = self._judge(error, parser, len(body))
+            if mend is None:
                 # No cause is attached: the SDK's message can quote the key.
                 raise failure
-            yield Retrying(f"{mend}, since {failure}", attempt, retries=attempt, delay=0)
+            yield Retrying(f"{mend}, since {failure}", attempt, retries=None, delay=0)
         self._has_replied = True
+        self._allowance.confirm()
         for event in closing_events:
             yield event
 
@@ -119,7 +118,9 @@ class AnthropicModelClient:
                     yield text
             await _let_it_end(chunks)
 
-    def _judge(self, error: Exception, parser: ReplyParser) -> tuple[MiniAgentError, str]:
+    def _judge(
+        self, error: Exception, parser: ReplyParser, request_bytes: int
+    ) -> tuple[MiniAgentError, str | None]:
         """Our error for `error`, and what we will do differently if we are to ask again."""
         answer = next((each for each in causes_of(error) if isinstance(each, ServerError)), None)
         if answer is None:
@@ -127,12 +128,13 @@ class AnthropicModelClient:
             failure.request_id = parser.request_id
             if isinstance(failure, ModelError):
                 is_right_address = self._has_replied or parser.has_started
-                failure.looks_permanent = failure.kind != "connection" or not is_right_address
-            return failure, ""
+                is_bad_luck = is_right_address and failure.kind == "connection"
+                failure.looks_permanent = not is_bad_luck
+            return failure, None
         failure = translate_answer(answer, self._redact)
         named = request_id_in(answer.headers, answer.body, self._redact)
         failure.request_id = parser.request_id or named
-        return failure, "" if failure.kind == "billing" else self._allowance.yield_to(answer)
+        return failure, self._allowance.yield_to(answer, request_bytes)
 
 
 def _texts_in(events: list[Event], parser: ReplyParser) -> Iterator[TextEvent]:
@@ -141,16 +143,8 @@ def _texts_in(events: list[Event], parser: ReplyParser) -> Iterator[TextEvent]:
             return
         if name == b"error":
             raise ServerError(200, {}, data)
-        if name and name != b"ping" and data and (text := parser.feed(_parse(data))):
+        if name and name != b"ping" and data and (text := parser.feed_json(data)):
             yield text
-
-
-def _parse(data: bytes) -> object:
-    try:
-        return from_json(data)
-    except ValueError:
-        # Only the slower parser takes half of a surrogate pair, which some servers send.
-        return json.loads(data)
 
 
 async def _let_it_end(chunks: AsyncIterator[bytes]) -> None:

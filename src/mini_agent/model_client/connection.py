@@ -22,6 +22,10 @@ def connect(api_key: str, base_url: str | None) -> anthropic.AsyncAnthropic:
     if not _is_url(url, ("http", "https")):  # guard: unusable-connection
         name = "base_url" if base_url else URL_VARIABLE
         raise UsageError(f"{name} must be a URL such as https://host or http://localhost:8080")
+    for name in _variables("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"):
+        proxy = os.environ[name] if "://" in os.environ[name] else f"http://{os.environ[name]}"
+        if not _is_url(proxy, _PROXY_SCHEMES):  # guard: unusable-connection
+            raise UsageError(f"{name} must be a URL such as http://host:3128 or socks5://host:1080")
     try:
         http = anthropic.DefaultAsyncHttpxClient(event_hooks={"response": [_raise_for_error]})
     except Exception as error:  # guard: unusable-connection
@@ -52,10 +56,6 @@ def _blame(error: Exception) -> str:
     if isinstance(error, OSError):
         names = " or ".join(_variables("SSL_CERT_FILE", "SSL_CERT_DIR", "SSLKEYLOGFILE"))
         return f"the file in {names or 'the system store'} cannot be used: {error.strerror}"
-    for name in _variables("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"):
-        value = os.environ[name]
-        if not _is_url(value if "://" in value else f"http://{value}", _PROXY_SCHEMES):
-            return f"{name} must be a URL that starts with http://, https:// or socks5://"
     if names := " or ".join(_variables("NO_PROXY")):
         return f"{names} has an entry that cannot be used, such as a range of IPv6 addresses"
     return f"no HTTP client can be made ({type(error).__name__})"

@@ -16,11 +16,12 @@ from mini_agent.types import ErrorKind
 _TRANSIENT_TYPES = ("overloaded_error", "rate_limit_error", "api_error", "timeout_error")
 _TOO_LONG = re.compile(
     "(prompt|input) is too long|context[ _](size|window|limit|length)|request_too_large"
-    "|input token count.*exceeds|maximum (prompt|model) length|too many (input )?tokens in",
+    "|(input|prompt) (token count.*)?exceeds|maximum (prompt|model) length|model token limit"
+    "|range of input length|too many (input tokens|tokens in|total text bytes)",
     re.IGNORECASE,
 )
 # The service reports an empty account as an invalid request, and a spend limit as a rate limit.
-_UNPAID = re.compile("billing_error|credit balance|spend_limit|API usage limits")
+_UNPAID = re.compile("billing_error|credit balance|spend_limit|API usage limits|insufficient_quota")
 
 
 class ServerError(Exception):
@@ -36,6 +37,9 @@ class ServerError(Exception):
         found = self.body.get("error", self.body) if isinstance(self.body, dict) else None
         details = found if isinstance(found, dict) else {"message": found}
         self.type = details.get("type")
+        # In the middle of a stream, some servers give the status that they would have sent.
+        if status == 200 and isinstance(code := details.get("code"), int) and 400 <= code < 600:
+            self.status = code
         self.said = str(details.get("message") or self.text.strip())
 
     @property

@@ -5,6 +5,7 @@ call can look whole. Blocks may overlap, so each is tracked by its index. Unknow
 ignored; unknown blocks and fields are kept, to be sent back.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -86,6 +87,13 @@ class ReplyParser:
         except _MALFORMED as error:  # guard: malformed-stream
             raise _malformed(error) from error
         return TextEvent(text) if text else None
+
+    def feed_json(self, data: bytes) -> TextEvent | None:
+        try:
+            event = _parse_event(data)
+        except (ValueError, RecursionError) as error:  # guard: malformed-stream
+            raise _malformed(error) from error
+        return self.feed(event)
 
     def finish(self) -> list[ModelEvent]:
         if not self.has_stopped:  # guard: broken-stream
@@ -173,6 +181,14 @@ def _text(value: object) -> str:
     return value
 
 
+def _parse_event(data: bytes) -> object:
+    try:
+        return from_json(data)
+    except ValueError:
+        # Only the slower parser takes half of a surrogate pair, which some servers send.
+        return json.loads(data)
+
+
 def _parse_input(source: str) -> object:
     """Unparsable arguments stay text, which the loop answers with an error result."""
     try:
@@ -182,4 +198,6 @@ def _parse_input(source: str) -> object:
 
 
 def _malformed(error: Exception) -> ModelError:
-    return ModelError(f"the server sent a malformed stream ({error!r})", retryable=True)
+    return ModelError(
+        f"the server sent a malformed stream ({type(error).__name__}: {error})", retryable=True
+    )

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from mini_agent.errors import SandboxError, ToolError
 from mini_agent.sandbox.handover import UNFINISHED, GitState, Kept, hand_over, has_any
-from mini_agent.sandbox.private_git import Checkout
+from mini_agent.sandbox.private_git import Checkout, pattern_for
 from mini_agent.sandbox.scripts import Scripts
 from mini_agent.workspace.disk import open_private, open_regular
 from mini_agent.workspace.git import Repository
@@ -28,8 +28,13 @@ class Commits:
         self._hidden: dict[str, list[str]] = {}
         """Each checkout's hidden files, by its folder in the copy."""
 
-    async def prepare(self, checkouts: Sequence[Checkout], hidden: Sequence[str]) -> None:
-        """A committed file that is hidden would count as modified, and break `git stash`."""
+    async def prepare(
+        self, checkouts: Sequence[Checkout], hidden: Sequence[str], unusable: dict[str, list[str]]
+    ) -> None:
+        """A committed file that is hidden would count as modified, and break `git stash`.
+
+        Of the names in `unusable`, git has only placeholders, so it must not check those out.
+        """
         lines = []
         for number, checkout in enumerate(checkouts):
             inside = checkout.names_of(hidden)
@@ -39,8 +44,12 @@ class Commits:
             line = f"{_enter(checkout)} && note_start"
             repository = Repository(checkout.top)
             if tracked := [path for path in inside if repository.index.has(path)]:
-                listing = self._scripts.give_names(number, tracked)
+                listing = self._scripts.give_names(f"tracked-{number}", tracked)
                 line += f" && pass_over_listed {listing}"  # guard: hidden-in-git
+            if names := unusable.get(checkout.private):
+                patterns = [*(f"!{pattern_for(name)}" for name in names), ""]
+                listing = self._scripts.give_names(f"unusable-{number}", patterns)
+                line += f" && never_check_out {listing}"  # guard: placeholder-checked-out
             lines.append(line)
         if not lines:
             return
@@ -103,7 +112,7 @@ class Commits:
         return [checkout for checkout in checkouts if checkout.copy.folder in touched]
 
     async def _state_of(self, checkout: Checkout) -> GitState | None:
-        hidden = self._scripts.give_names(0, self._hidden[checkout.private])
+        hidden = self._scripts.give_names("hidden", self._hidden[checkout.private])
         result = await self._scripts.run(f"{_enter(checkout)} && describe {hidden}")
         return GitState.parse(result.output)
 

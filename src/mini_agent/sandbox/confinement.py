@@ -82,6 +82,8 @@ class Confinement:
                         break
                     # A path to cover can vanish before it is mounted. Then nothing has run.
                     plan = self._plan()  # guard: vanished-mount
+            for path in self._withholder.remove_placeholders():  # guard: placeholder-checked-out
+                causes.append(f"{path} was removed again, because {WHY_WITHHELD}")
         explainer = Explainer(self._boundary, plan, self._network, self.shared)
         causes += explainer.causes(command, result)
         if self._withholder.is_named_in(result.output):
@@ -119,7 +121,9 @@ class Confinement:
         plan = self._plan()
         if await self._withholder.look_into(self._git.checkouts, _hidden_in(plan)):
             plan = self._plan()
-        await self._commits.prepare(self._git.checkouts, _hidden_in(plan))
+        await self._commits.prepare(
+            self._git.checkouts, _hidden_in(plan), self._withholder.unusable
+        )
         return plan
 
     def _finish(self, plan: Plan, scratch: Scratch) -> None:

@@ -21,7 +21,10 @@ Network = Literal["none", "some hosts", "all"]
 
 MAX_PROCESSES = 4096
 _MAX_LINES = 20
-_WRITE_REFUSED = re.compile(r"read-only file system|resource busy|\bEROFS\b|\bEBUSY\b", re.I)
+# Node's recursive mkdir reports a read-only folder as a missing one.
+_WRITE_REFUSED = re.compile(
+    r"read-only file system|resource busy|\bEROFS\b|\bEBUSY\b|\bENOENT\b.*, mkdir", re.I
+)
 _NOT_FOUND = re.compile(
     r"no such file or directory|\bENOENT\b|does not exist|alternate object", re.I
 )

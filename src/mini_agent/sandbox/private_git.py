@@ -132,7 +132,7 @@ class PrivateGit:
         # The workspace counts even if it is no checkout, since a command may make it one.
         tops = {self._boundary.root, *(checkout.top for checkout in self.checkouts)}
         names = {name for top in tops for name in _names_below(top, hidden)}
-        patterns = sorted("/" + _SPECIAL_IN_PATTERNS.sub(r"\\\g<0>", name) for name in names)
+        patterns = sorted(map(pattern_for, names))
         ignored = "\n".join([self._users_excludes, *patterns, ""])
         scratch.put(f"{OWN_FOLDER}/gitignore", ignored.encode(errors="surrogateescape"))
         scratch.put(f"{OWN_FOLDER}/gitconfig", self._settings)
@@ -214,6 +214,11 @@ class PrivateGit:
     def _users_excludes(self) -> str:
         """Never a file that the repository names, since that could be any file at all."""
         return read_start(os.path.realpath(user_excludes(self._users_settings)))
+
+
+def pattern_for(name: str) -> str:
+    """The line of a `.gitignore` that matches just this file."""
+    return "/" + _SPECIAL_IN_PATTERNS.sub(r"\\\g<0>", name)
 
 
 def _names_below(top: str, paths: Iterable[str]) -> list[str]:

@@ -29,9 +29,9 @@ class Scripts:
         self._scratch().put(f"{OWN_FOLDER}/script", functions + os.fsencode(script))
         return await self._run(f". {OWN_FOLDER}/script")
 
-    def give_names(self, number: int, names: Iterable[str]) -> str:
+    def give_names(self, label: str, names: Iterable[str]) -> str:
         """Hand a script some file names, and return where it finds them."""
-        listing = f"{OWN_FOLDER}/names-{number}"
+        listing = f"{OWN_FOLDER}/names-{label}"
         self._scratch().put(listing, os.fsencode("\0".join(names)))
         return listing
 

@@ -28,8 +28,8 @@ from mini_agent.workspace.index import Index
 from mini_agent.workspace.names import PACKAGE_FOLDERS, is_in_package
 from mini_agent.workspace.paths import within_any
 
-SMALL_BYTES = 256 * 1024**2
-SMALL_FILES = 10_000
+SMALL_BYTES = 512 * 1024**2
+SMALL_FILES = 50_000
 MAX_PLACES = 50
 _PACKAGES = re.compile(f".*?/(?:{'|'.join(PACKAGE_FOLDERS)})/")
 
@@ -57,6 +57,11 @@ class SharedFiles:
             self.places = _group(await self._find(), self._boundary.root)
             self._has_looked = True
             self.want(place for place, files in self.places.items() if _is_small(files))
+        # A file tool replaces the file that it writes, which also ends the link.
+        for place in [place for place, files in self.places.items() if place in files]:
+            if not _is_linked(place):
+                del self.places[place]
+                self._wanted.discard(place)
         for place in sorted(self._wanted):
             try:
                 await self._separate(place)
@@ -117,10 +122,13 @@ def _is_small(files: Sizes) -> bool:
     return is_cheap and all(map(is_in_package, files))
 
 
+def _is_linked(path: str) -> bool:
+    return os.path.isfile(path) and not os.path.islink(path) and os.stat(path).st_nlink > 1
+
+
 def _replace_by_copy(path: str) -> None:
     """The copy has the same times, so that neither undo nor a build tool sees a change."""
-    # A file tool may have replaced it since, or the user may have removed it.
-    if os.path.islink(path) or not os.path.isfile(path) or os.stat(path).st_nlink == 1:
+    if not _is_linked(path):
         return
     with staged(path) as staging:
         os.close(os.open(staging, os.O_CREAT | os.O_EXCL, 0o600))

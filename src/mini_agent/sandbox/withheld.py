@@ -4,20 +4,22 @@ A private copy borrows the user's objects, and those hold whatever was committed
 `git show HEAD:.env` would print it, and so would reading the object's file. No mount can cover one
 object in a pack, so before a run's first command:
 
-1. Git lists every version of the hidden files, and of the secrets in the user's stashes.
+1. Git lists every version of the hidden files and of any `.env`, and the secrets in the stashes.
 2. A version that also goes by a harmless name is spared: `.env` may be a copy of `.env.example`.
 3. If any is left, all other objects are packed into a new store, which is mounted in place of the
    user's. Each withheld version gets a placeholder there, under its own id, because git would
-   refuse to commit or check out a tree with an object missing.
+   refuse to commit a tree with an object missing.
 
-If git cannot answer, the new store is empty. Step 1 reads the history, so we remember which commits
-were found clean. Git is asked in a fresh copy of the repository's state, since a command may have
-removed refs from the session's copy.
+A placeholder must never stand in for the user's file. So those names are left out of checkouts,
+and one that is written all the same, as by `git stash pop`, is removed after the command.
+
+If git cannot answer, the new store is empty. Git is asked in a fresh copy of the repository's
+state, since a command may have removed refs from the session's copy.
 """
 
 import hashlib
-import json
 import os
+import re
 import shlex
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,21 +29,23 @@ from itertools import count
 from pathlib import Path
 
 from mini_agent.errors import SandboxError, ToolError
-from mini_agent.folders import state_folder
 from mini_agent.sandbox.git_copy import copy_state
 from mini_agent.sandbox.private_git import Checkout
 from mini_agent.sandbox.scripts import Scripts
+from mini_agent.sandbox.searched import Searched, Version
 from mini_agent.workspace.boundary import Boundary
-from mini_agent.workspace.disk import open_private, open_regular
+from mini_agent.workspace.disk import open_regular
 from mini_agent.workspace.git import Repository
 from mini_agent.workspace.names import is_env_name, looks_secret
-from mini_agent.workspace.survey import inode_of
+from mini_agent.workspace.textfile import read_start
 
 WHY_WITHHELD = (
     "git has only a placeholder for each version of a hidden file, so it cannot show, verify or "
     "send those. The user can lift that with --expose"
 )
 _MAX_HASHED_BYTES = 1024**2
+_ENV_FILES = (":(glob,icase)**/.env", ":(glob,icase)**/.env.*")
+_PLACEHOLDER = re.compile(r"# [0-9a-f]+ is hidden by mini-agent's sandbox\.\n")
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class _Inquiry:
     """About one checkout. `folder` is where the scripts work, and `here` the same on the host."""
 
     checkout: Checkout
+    hidden: set[str]
     folder: str
     here: Path
 
@@ -57,6 +62,14 @@ class _Inquiry:
 
     def take(self, name: str, end: str = "\n") -> list[str]:
         return os.fsdecode((self.here / name).read_bytes()).split(end)[:-1]
+
+    def take_versions(self, name: str) -> Iterator[Version]:
+        """The regular files in the output of `git diff-tree -z`, as the change left them."""
+        fields = self.take(name, "\0")
+        for change, file in zip(fields[::2], fields[1::2], strict=True):
+            _, mode, _, object_id, _ = change.split()
+            if mode.startswith("100"):
+                yield object_id, file
 
 
 class Withholder:
@@ -69,6 +82,10 @@ class Withholder:
         self._numbers = count()
         self._withheld: dict[str, set[str]] = {}
         """The ids for each of the user's stores."""
+        self._absent: list[str] = []
+        """Withheld files that no mount covers."""
+        self.unusable: dict[str, list[str]] = {}
+        """The names to leave out of each checkout, by its folder in the copy."""
         self.notices: list[str] = []
 
     def is_named_in(self, output: str) -> bool:
@@ -83,26 +100,26 @@ class Withholder:
                 self._seen.add(checkout.private)
         return has_replaced
 
+    def remove_placeholders(self) -> list[str]:
+        """Returns the files that a command has written them to."""
+        written = [path for path in self._absent if _PLACEHOLDER.fullmatch(read_start(path))]
+        for path in written:
+            Path(path).unlink(missing_ok=True)
+        return written
+
     async def _withhold(self, checkout: Checkout, hidden: Sequence[str]) -> bool:
         repository = Repository(checkout.top)
-        # A committed `.env` may be absent, or may have been moved by an earlier run.
-        tracked = [os.fsdecode(name) for name in repository.index.names if b".env" in name]
-        names = {name for name in tracked if self._is_secret(checkout, name, is_tracked=True)}
-        names.update(checkout.names_of(hidden))
-        has_stash = os.path.exists(f"{repository.common}/logs/refs/stash")
-        if not names and not has_stash and not os.path.isdir(f"{repository.common}/reftable"):
-            return False
-
-        inquiry = self._open(checkout, repository)
+        inquiry = self._open(checkout, repository, hidden)
         store = os.path.realpath(f"{repository.common}/objects")
         try:
-            ids = await self._versions(inquiry, names)
-            ids -= await self._harmless(inquiry, ids, names)
-            if not ids:
+            secrets = await self._find_secrets(inquiry, repository)
+            if not secrets:
                 return False
             # Another worktree may have secrets of its own in the same store.
-            self._withheld.setdefault(store, set()).update(ids)
-            stand_in = await self._store_without(inquiry, self._withheld[store])
+            ids = self._withheld.setdefault(store, set())
+            ids.update(object_id for object_id, _ in secrets)
+            stand_in = await self._store_without(inquiry, ids)
+            self._keep_out_of_files(inquiry, {name for _, name in secrets})
         except SandboxError as error:  # guard: secret-in-history
             self.notices.append(str(error))
             stand_in = inquiry.here / "empty"
@@ -110,42 +127,61 @@ class Withholder:
         checkout.copy.stand_ins[os.path.relpath(store, checkout.copy.real)] = str(stand_in)
         return True
 
-    def _open(self, checkout: Checkout, repository: Repository) -> _Inquiry:
+    def _open(self, checkout: Checkout, repository: Repository, hidden: Sequence[str]) -> _Inquiry:
         folder = f"/tmp/inquiry-{next(self._numbers)}"
         here = Path(self._scripts.on_host(folder))
         copy_state(repository, checkout.copy.real, f"{here}/git", checkout.copy.objects_at)
-        return _Inquiry(checkout, folder, here)
+        return _Inquiry(checkout, set(checkout.names_of(hidden)), folder, here)
 
-    async def _versions(self, inquiry: _Inquiry, names: set[str]) -> set[str]:
+    async def _find_secrets(self, inquiry: _Inquiry, repository: Repository) -> set[Version]:
+        others = (name for name in inquiry.hidden if not is_env_name(os.path.basename(name)))
+        pathspecs = [*_ENV_FILES, *sorted(f":(literal){name}" for name in others)]
+        searched = Searched.recall(repository, pathspecs)
+        secrets = await self._versions(inquiry, searched)
+        harmless = await self._harmless(inquiry, searched, secrets)
+        searched.tips = inquiry.take("tips")
+        searched.save(repository)
+        return {(object_id, name) for object_id, name in secrets if object_id not in harmless}
+
+    async def _versions(self, inquiry: _Inquiry, searched: Searched) -> set[Version]:
         """Step 1."""
-        checkout = inquiry.checkout
-        memory = _CleanCommits(checkout.folder, names)
-        inquiry.give("names", sorted(names), end="\0")
-        inquiry.give("clean", (f"^{commit}" for commit in memory.read()))
+        top = inquiry.checkout.top
+        inquiry.give("pathspecs", searched.pathspecs, end="\0")
+        inquiry.give("searched", (f"^{commit}" for commit in searched.tips))
         # A file that was staged and then unstaged has left an object that nothing refers to.
-        inquiry.give("present", (i for name in names for i in _ids_of(f"{checkout.top}/{name}")))
+        present = {each: name for name in inquiry.hidden for each in _ids_of(f"{top}/{name}")}
+        inquiry.give("present", present)
         await self._ask(inquiry, "list_versions")
-        ids = {object_id for object_id, _ in _changes(inquiry.take("committed", "\0"))}
-        if not ids:
-            memory.write(inquiry.take("tips"))
-        ids.update(inquiry.take("staged"))
-        for object_id, name in _changes(inquiry.take("stashed", "\0")):
-            if self._is_secret(checkout, name, is_tracked=False):
-                names.add(name)
-                ids.add(object_id)
-        return ids
+        searched.versions = _merged(searched.versions, inquiry.take_versions("committed"))
+        secrets = {each for each in searched.versions if self._is_secret(inquiry, each[1])}
+        secrets.update((each, present[each]) for each in inquiry.take("unstaged"))
+        for object_id, name in inquiry.take_versions("stashed"):
+            path = f"{top}/{name}"
+            is_untracked_key = looks_secret(path) and not self._boundary.is_exposed(path)
+            if is_untracked_key or self._is_secret(inquiry, name):
+                secrets.add((object_id, name))
+        return secrets
 
-    async def _harmless(self, inquiry: _Inquiry, ids: set[str], names: set[str]) -> set[str]:
+    async def _harmless(
+        self, inquiry: _Inquiry, searched: Searched, secrets: set[Version]
+    ) -> set[str]:
         """Step 2."""
-        if not ids:
-            return set()
-        inquiry.give("ids", sorted(ids))
-        await self._ask(inquiry, "list_names_of_ids")
-        return {
-            object_id
-            for object_id, name in _changes(inquiry.take("named", "\0"))
-            if name not in names and not self._is_secret(inquiry.checkout, name, is_tracked=True)
-        }
+        ids = {object_id for object_id, _ in secrets}
+        if not ids.issubset(searched.traced):
+            inquiry.give("searched", [])
+        searched.traced = sorted(ids)
+        if ids:
+            inquiry.give("ids", searched.traced)
+            await self._ask(inquiry, "list_names_of_ids")
+            searched.aliases = _merged(searched.aliases, inquiry.take_versions("named"))
+        secret_names = {name for _, name in secrets}
+        return {object_id for object_id, name in searched.aliases if name not in secret_names}
+
+    def _keep_out_of_files(self, inquiry: _Inquiry, names: set[str]) -> None:
+        checkout = inquiry.checkout
+        self.unusable[checkout.private] = sorted(n for n in names if self._is_secret(inquiry, n))
+        paths = (f"{checkout.top}/{name}" for name in names - inquiry.hidden)
+        self._absent += (path for path in paths if not self._boundary.why_read_only(path))
 
     async def _store_without(self, inquiry: _Inquiry, ids: set[str]) -> Path:
         """Step 3."""
@@ -155,10 +191,11 @@ class Withholder:
             _write_placeholder(inquiry.here / "objects", object_id)
         return inquiry.here / "objects"
 
-    def _is_secret(self, checkout: Checkout, name: str, *, is_tracked: bool) -> bool:
-        path = f"{checkout.top}/{name}"
-        by_name = is_env_name(os.path.basename(name)) or (looks_secret(path) and not is_tracked)
-        return by_name and not self._boundary.is_exposed(path)
+    def _is_secret(self, inquiry: _Inquiry, name: str) -> bool:
+        """Of a file that git has tracked."""
+        is_env = is_env_name(os.path.basename(name))
+        is_exposed = self._boundary.is_exposed(f"{inquiry.checkout.top}/{name}")
+        return name in inquiry.hidden or (is_env and not is_exposed)
 
     async def _ask(self, inquiry: _Inquiry, function: str) -> None:
         checkout = inquiry.checkout
@@ -172,34 +209,8 @@ class Withholder:
             )
 
 
-class _CleanCommits:
-    """The commits whose history was found to hold none of `names`, kept in the state folder."""
-
-    def __init__(self, git_folder: str, names: set[str]) -> None:
-        self._path = state_folder() / "clean-history" / str(inode_of(git_folder))
-        self._names = sorted(names)
-
-    def read(self) -> list[str]:
-        with suppress(OSError, ValueError, TypeError):
-            names, commits = json.loads(self._path.read_bytes())
-            if set(names).issuperset(self._names):
-                return list(commits)
-        return []
-
-    def write(self, commits: list[str]) -> None:
-        with suppress(OSError):
-            os.makedirs(state_folder(), mode=0o700, exist_ok=True)
-            self._path.parent.mkdir(exist_ok=True)
-            with open_private(self._path, "wb") as file:
-                file.write(json.dumps([self._names, commits]).encode())
-
-
-def _changes(fields: list[str]) -> Iterator[tuple[str, str]]:
-    """The new id and the name of each regular file in the output of `git diff-tree -z`."""
-    for change, name in zip(fields[::2], fields[1::2], strict=True):
-        _, mode, _, object_id, _ = change.split()
-        if mode.startswith("100"):
-            yield object_id, name
+def _merged(old: Iterable[Version], new: Iterable[Version]) -> list[Version]:
+    return sorted({(object_id, name) for object_id, name in (*old, *new)})
 
 
 def _as_object(data: bytes) -> bytes:

@@ -67,9 +67,8 @@ class Narrator:
                 yield from self._result(self._calls[result.tool_call_id], result)
                 self._effect = None
             case Retrying(error, attempt, retries, delay):
-                yield Line(
-                    f"retry {attempt} of {retries} in {delay:.1f} s: {one_line(error)}", "yellow"
-                )
+                number = f"{attempt} of {retries}" if retries else attempt
+                yield Line(f"retry {number} in {delay:.1f} s: {one_line(error)}", "yellow")
             case ReplyDiscarded(error):
                 yield Line(f"reply discarded: {one_line(error)}", "yellow")
             case HostContacted(host, port, allowed):

@@ -103,6 +103,13 @@ def _check_encoding(document: TextFile, data: bytes, old: str, new: str) -> None
             "This file is not UTF-8, and the edit is not all ASCII. Nothing was changed. "
             f"{NAME_THE_ENCODING}, to read_file and then to edit_file."
         )
+    # Only a match on such text itself shows that it was read in the right encoding.
+    if document.is_also_utf8 and old.isascii() and not new.isascii():  # guard: foreign-encoding
+        raise ToolError(
+            f"This file's text is valid UTF-8, so {document.codec} would mix two encodings. "
+            "Nothing was changed. Leave out encoding; or, if you are sure, include some of the "
+            "file's non-ASCII text in old_text."
+        )
     if document.may_split_character(old):  # guard: foreign-encoding
         raise ToolError(
             "This file is not UTF-8, and old_text may start in the middle of a character. "

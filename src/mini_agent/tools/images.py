@@ -38,8 +38,8 @@ def show_image(file: BinaryIO) -> ToolResult:
             picture, description = _decode(file)
     except ToolError:
         raise
-    except Exception as error:  # guard: unusable-image
-        raise ToolError(f"This image is damaged or too large to show ({error}).") from None
+    except Exception:  # guard: unusable-image
+        raise ToolError("This image is damaged, or too large to show.") from None
     return ToolResult(description, images=(_encode(picture),))
 
 

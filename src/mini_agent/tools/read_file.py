@@ -49,7 +49,7 @@ class ReadFile(FileTool[ReadArguments]):
             # Noted first: a change made during the read must count as unseen.
             await self.files.remember(real)
             head = os.pread(file.fileno(), 16, 0)
-            if is_image(head):
+            if is_image(head) and not arguments.encoding:
                 return show_image(file)
             if head.startswith(b"%PDF-") and not arguments.encoding:
                 raise ToolError(

@@ -72,6 +72,10 @@ class Search(FileTool[SearchArguments]):
                     break
                 lines.append(line)
         lines = lines or [query.why_nothing()]
+        if arguments.encoding and arguments.pattern:  # guard: silent-skip
+            lines.append(
+                "[All was read in that encoding. For UTF-8 files, search without encoding.]"
+            )
         if query.skipped:  # guard: silent-skip
             lines += query.skipped.lines()
         return "\n".join(lines)

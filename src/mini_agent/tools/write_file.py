@@ -61,9 +61,11 @@ class WriteFile(FileTool[WriteArguments]):
         report = f"{'Replaced' if exists else 'Created'} {arguments.path} ({len(data):,} bytes)."
         if data != plain:
             report += (
-                " It keeps its encoding and line ends. To change those, give encoding, or "
-                "edit_file the \\r."
+                " It keeps its encoding, byte-order mark and line ends. To change those, give "
+                "another encoding, or edit_file the \\r."
             )
+        if exists and old is None:
+            report += f" It is now {codec or 'utf-8'} text, whatever it was before."
         if dropped := count_dropped(old_text, content):  # guard: elision-written
             report += f" {dropped} long run(s) of base64 that it held are gone."
         return report
@@ -98,6 +100,8 @@ def _saved_like(old: TextFile, content: str, codec: str) -> bytes:
     """`content` with the old line ends and, unless `codec` is another, the old encoding."""
     if "\r" not in content:  # guard: mixed-line-ends
         content = content.replace("\n", old.line_end)
-    if not old.codec.startswith(codec):
+    # The name utf-16 also covers a file that is utf-16-le.
+    is_same_encoding = not codec or old.codec.startswith(codec)
+    if not is_same_encoding:
         return encode(content, codec)
     return old.encode(content.removeprefix("\ufeff") if old.mark else content)

@@ -10,8 +10,7 @@ from itertools import count
 from mini_agent.errors import ModelError
 from mini_agent.types import ModelClient, ModelEvent, ModelRequest, Retrying
 
-PATIENT_RETRIES = 10
-"""With waits that double up to a minute, these take three to five minutes."""
+PATIENCE_SECONDS = 240
 QUICK_RETRIES = 2
 MAX_WAIT_SECONDS = 300
 _MAX_BACKOFF_SECONDS = 60
@@ -21,13 +20,15 @@ _MAX_BACKOFF_SECONDS = 60
 class RetryingClient:
     """Passes each attempt on as it streams. A `Retrying` event takes back one that failed.
 
-    Without a number of `retries` it is patient, unless the failure suggests a wrong address.
+    Without a number of `retries`, it goes on until its waits add up to `PATIENCE_SECONDS`. A
+    failure that suggests a wrong address gets only `QUICK_RETRIES`.
     """
 
     inner: ModelClient
     retries: int | None = None
 
     async def stream(self, request: ModelRequest) -> AsyncIterator[ModelEvent]:
+        waited = 0.0
         for attempt in count(1):
             try:
                 async for event in self.inner.stream(request):
@@ -38,16 +39,18 @@ class RetryingClient:
                     raise
                 delay = _delay(error, attempt)
                 retries = self._retries_for(error)
-                if attempt > retries:
+                is_spent = waited >= PATIENCE_SECONDS if retries is None else attempt > retries
+                if is_spent:
                     raise
                 notice = Retrying(str(error), attempt, retries, delay)
             yield notice
             await asyncio.sleep(delay)
+            waited += delay
 
-    def _retries_for(self, error: ModelError) -> int:
-        if self.retries is not None:
-            return self.retries
-        return QUICK_RETRIES if error.looks_permanent else PATIENT_RETRIES
+    def _retries_for(self, error: ModelError) -> int | None:
+        if self.retries is None and error.looks_permanent:
+            return QUICK_RETRIES
+        return self.retries
 
 
 def _delay(error: ModelError, attempt: int) -> float:
@@ -63,4 +66,5 @@ def _delay(error: ModelError, attempt: int) -> float:
         )
         failure.request_id = error.request_id
         raise failure from error
-    return error.retry_after
+    # A server that keeps asking for no wait at all must not be flooded.
+    return max(error.retry_after, (attempt - 1) / 10)

@@ -1,5 +1,6 @@
 """Helping the model through its turns: after a reply that cannot be used, and near the last one."""
 
+import re
 from collections.abc import Awaitable, Sequence
 from typing import Protocol
 
@@ -15,6 +16,7 @@ TWO_TURNS_LEFT = UserMessage(
     f"report. If the task is not done by then, begin the report with the word {UNFINISHED}.",
     from_host=True,
 )
+_TURNS_AGAIN = UserMessage("This is a new run, so your turns start again.", from_host=True)
 _NUDGES = {
     CutReplyError: (
         "Your last reply was cut at the limit on output tokens, so all of it was discarded and "
@@ -59,8 +61,9 @@ class TurnKeeper:
                 self.turns_left -= 1
                 # A model that has never said anything is probably the wrong one.
                 is_mute = isinstance(error, EmptyReplyError) and not self._has_had_reply
-                if is_mute or in_a_row > MAX_NUDGES or not self.turns_left:  # guard: unusable-reply
+                if is_mute or in_a_row > MAX_NUDGES:  # guard: unusable-reply
                     raise
+                # With no turns left this is only recorded, for a resumed model to read.
                 user = UserMessage(_NUDGES[type(error)], from_host=True)
 
     def _count_replies(self, messages: Sequence[Message]) -> int:
@@ -70,5 +73,26 @@ class TurnKeeper:
         return replies
 
 
-def says_unfinished(report: str) -> bool:
-    return report.lstrip("#*_` \n").upper().startswith(UNFINISHED)
+class Countdown:
+    """For one run. It warns the model of its last turns, and reads the report that follows."""
+
+    def __init__(self, history: Sequence[Message]) -> None:
+        notices = (each for each in reversed(history) if each in (TWO_TURNS_LEFT, _TURNS_AGAIN))
+        self._has_old_warning = next(notices, None) == TWO_TURNS_LEFT
+        self._is_first_turn = True
+        self._has_warned = False
+
+    def notices(self, turns_left: int) -> list[UserMessage]:
+        notices = [_TURNS_AGAIN] if self._has_old_warning and self._is_first_turn else []
+        self._is_first_turn = False
+        if turns_left == 2:
+            self._has_warned = True
+            notices.append(TWO_TURNS_LEFT)
+        return notices
+
+    def says_unfinished(self, report: str) -> bool:
+        if self._has_warned and re.search(rf"\b{UNFINISHED}\b", report):
+            return True
+        # A later run's report may mention the word in passing, so there it has to come first.
+        was_asked = self._has_warned or self._has_old_warning
+        return was_asked and bool(re.match(rf"[\W_]*{UNFINISHED}", report, re.IGNORECASE))

@@ -176,6 +176,7 @@ class TextFile:
     def __init__(self, data: bytes, encoding: str = "", *, may_be_foreign: bool = False) -> None:
         self.mark, self.codec = _layout(data, encoding)
         body = data[len(self.mark) :]
+        self._data = data
         self.is_foreign = False
         try:
             self.exact = body.decode(self.codec)
@@ -197,6 +198,13 @@ class TextFile:
         if "\n" not in self.exact:
             return "\r" if "\r" in self.exact else "\n"
         return "\r\n" if 2 * self.exact.count("\r\n") > self.exact.count("\n") else "\n"
+
+    @property
+    def is_also_utf8(self) -> bool:
+        """Whether its non-ASCII bytes fit UTF-8 too, which in another encoding they rarely do."""
+        if self.codec == "utf-8" or self._data.isascii():
+            return False
+        return self._data.decode(errors="replace").encode() == self._data
 
     def encode(self, exact: str) -> bytes:
         return self.mark + encode(exact, self.codec)

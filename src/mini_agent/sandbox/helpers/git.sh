@@ -67,7 +67,8 @@ describe() {
     for id in $(stashes); do
         grep -q "$id" "$start/known" || is_in_the_files "$id" || echo "stash $id"
     done
-    on_new_commits log --format= --name-only -z --ignore-missing HEAD --branches --tags |
+    on_new_commits log --format= --name-only -z -M100% --diff-filter=AMT --ignore-missing \
+        HEAD --branches --tags |
         tr '\0' '\n' | grep -Fxf <(tr '\0' '\n' <"$1") | sort -u | sed 's/^/hidden /'
 }
 
@@ -76,8 +77,25 @@ bundle() {
     file=$1
     shift
     for id; do git update-ref "refs/stashes/$id" "$id" || return; done
-    on_new_commits bundle create --quiet "$file" --ignore-missing HEAD --branches --tags \
-        --glob=refs/stashes
+    # No deltas: the user's repository has another object under the id of each placeholder.
+    on_new_commits -c pack.window=0 bundle create --quiet "$file" --ignore-missing \
+        HEAD --branches --tags --glob=refs/stashes
+}
+
+# Keep the files whose patterns $1 lists out of every checkout, as a sparse checkout does.
+never_check_out() {
+    patterns=$folder/info/sparse-checkout
+    mkdir -p "$folder/info"
+    if test "$(git config --bool core.sparseCheckout)" != true || ! test -f "$patterns"; then
+        { echo '/*'; git -c core.quotePath=false ls-files -t | sed -n 's|^S |!/|p'; } >"$patterns"
+    fi
+    tr '\0' '\n' <"$1" | { grep -vFxf "$patterns"; true; } >"$patterns.new"
+    cat "$patterns.new" >>"$patterns"
+    scope=--local
+    test "$(git config --bool extensions.worktreeConfig)" = true && scope=--worktree
+    git config $scope core.sparseCheckout true
+    git config $scope core.sparseCheckoutCone false
+    git config $scope sparse.expectFilesOutsideOfPatterns true
 }
 
 # inquire FOLDER GIT_DIR FUNCTION
@@ -86,7 +104,6 @@ inquire() {
     set -e -o pipefail
     cd -- "$1"
     export GIT_DIR=$2 GIT_WORK_TREE=. GIT_NO_REPLACE_OBJECTS=1 GIT_NO_LAZY_FETCH=1
-    export GIT_LITERAL_PATHSPECS=1
     empty=$(git hash-object -t tree /dev/null)
     "$3"
 }
@@ -114,15 +131,16 @@ only_files() {
     fi | git cat-file --batch-check | sed -n 's/ blob .*//p'
 }
 
+# The commits that have not been searched before, newest first.
+unsearched() { cat tips searched | git rev-list --ignore-missing --max-count=50000 --stdin; }
+
 list_versions() {
-    mapfile -d '' names <names
+    mapfile -d '' pathspecs <pathspecs
     git rev-list --no-walk --ignore-missing --all --reflog >tips
-    touch committed staged stashed
-    if test "${#names[@]}" -gt 0; then
-        cat tips clean | git rev-list --ignore-missing --stdin | changes -- "${names[@]}" >committed
-        { git ls-files --stage -- "${names[@]}" | cut -d ' ' -f 2; cat present; } |
-            only_files >staged
-    fi
+    unsearched | changes -- "${pathspecs[@]}" >committed
+    git diff-index -z --cached "$empty" -- "${pathspecs[@]}" >>committed
+    only_files <present >unstaged
+    touch stashed
     # A stash keeps untracked files in its third parent.
     if git rev-parse -q --verify refs/stash >/dev/null; then
         git rev-list --walk-reflogs refs/stash | git rev-list --no-walk --parents --stdin |
@@ -132,7 +150,7 @@ list_versions() {
 
 list_names_of_ids() {
     {
-        git rev-list --stdin <tips | changes
+        unsearched | changes
         git diff-index -z --cached "$empty"
     } | { grep -z -A 1 --no-group-separator -Ff ids || test $? = 1; } >named
 }
