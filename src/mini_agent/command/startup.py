@@ -19,6 +19,8 @@ def speed_up_imports() -> None:
     gc.disable()
     # Pydantic would search every installed package for plug-ins, and run any that it found.
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+    # The command sets up no tracer, so the SDK would make spans for nobody.
+    os.environ["ANTHROPIC_OPEN_TELEMETRY"] = "false"
 
 
 def make_sdk_lazy() -> None:

@@ -37,7 +37,7 @@ def wrap(bubblewrap: list[str], plan: Plan, scratch: Scratch) -> list[str]:
         line += _options_for(plan, path, scratch)
     for link, text in plan.links.items():
         if base := _base_of(plan, link, scratch):
-            make_link(base, link, text)
+            scratch.prepare(make_link, base, link, text)
     if len(line) > _MAX_ARGUMENTS:  # guard: many-mounts
         raise SandboxError(
             "the workspace has too many repositories and protected paths for one sandbox; "
@@ -56,7 +56,7 @@ def _options_for(plan: Plan, path: str, scratch: Scratch) -> list[str]:
         is_writable = kind in ("write", "scratch", "private")
         options = ["--bind" if is_writable else "--ro-bind", source, path]
     if base := _base_of(plan, path, scratch):
-        (make_folder if os.path.isdir(source) else make_file)(base, path)
+        scratch.prepare(make_folder if os.path.isdir(source) else make_file, base, path)
     pinned = [folder for folder in plan.pinned if plan.mount_at(folder) == path]
     if pinned:
         # A mount point cannot be renamed, even when it is out of sight. Covering the pins with the
@@ -65,8 +65,8 @@ def _options_for(plan: Plan, path: str, scratch: Scratch) -> list[str]:
         options = [*options, *pins, *options]
     if path == "/":
         options += ["--dev", "/dev", "--proc", "/proc"]
-        make_folder(scratch.frame, "/dev")
-        make_folder(scratch.frame, "/proc")
+        scratch.prepare(make_folder, scratch.frame, "/dev")
+        scratch.prepare(make_folder, scratch.frame, "/proc")
     return options
 
 

@@ -17,6 +17,7 @@ import stat
 import tempfile
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from glob import glob
 
@@ -46,6 +47,7 @@ class Scratch:
         self._free_when_measured = self._free_bytes()
         self._measured_at = time.monotonic()
         self._used = 0
+        self._in_frame: dict[str, object] = {}
         self._given: dict[str, bytes] = {}
         # On a small disk, leave room for the session and for undo.
         self.limit = min(MAX_BYTES, self._free_when_measured // 2)
@@ -58,6 +60,17 @@ class Scratch:
         """The upper folder of the overlay on `cache`, and the one that the kernel works in."""
         place = f"/layers/{cache.replace('%', '%25').replace('/', '%2F')[-200:]}"
         return make_folder(self.folder, f"{place}/upper"), make_folder(self.folder, f"{place}/work")
+
+    def prepare(self, make: Callable[..., object], base: str, path: str, *more: str) -> None:
+        """Make a mount point or a link. Once is enough in the frame, which is read-only."""
+        if base != self.frame:
+            make(base, path, *more)
+        elif self._in_frame.get(path) != (make, more):
+            # Turning a folder into a file takes away whatever was made below it.
+            if path in self._in_frame:
+                self._in_frame.clear()
+            make(base, path, *more)
+            self._in_frame[path] = (make, more)
 
     def put(self, path: str, data: bytes) -> None:
         """Give commands a file of ours, which they can read at `path`."""

@@ -224,12 +224,14 @@ def _private_files_in_etc() -> list[str]:
 
     def is_public(name: str) -> bool:
         with suppress(OSError):
-            status = os.lstat(f"/etc/{name}")
+            path = f"/etc/{name}"
+            status = os.lstat(path)
             if status.st_mode & stat.S_IROTH:
                 return True
             is_groups = status.st_gid in groups and status.st_mode & stat.S_IRGRP
-            if status.st_size and (status.st_uid == user or is_groups):
-                private.append(f"/etc/{name}")
+            is_empty = not (os.listdir(path) if stat.S_ISDIR(status.st_mode) else status.st_size)
+            if not is_empty and (status.st_uid == user or is_groups):
+                private.append(path)
         return False
 
     for name, entry in walk("/etc", enter=is_public):
