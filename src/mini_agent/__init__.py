@@ -3,7 +3,7 @@
 Names are imported on first use, so that `mini-agent --help` does not wait for the SDK.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Not `typing`'s: under `python -m`, the workspace is still on the import path at this point.
 TYPE_CHECKING = False
