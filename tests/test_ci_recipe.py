@@ -18,7 +18,7 @@ from tests.support.files import commit_all, git, lay_out
 from tests.support.server import edit, failure
 from tests.test_docs import ROOT, blocks
 
-(WORKFLOW,) = blocks("docs/unattended.md", "yaml")
+(WORKFLOW,) = blocks("docs/ci.md", "yaml")
 STEPS = WORKFLOW.split("\n      - ")[1:]
 OWN_PROGRAMS = Path(sys.executable).parent
 STAND_INS = {
