@@ -20,6 +20,7 @@ from tests.test_docs import ROOT, blocks
 
 (WORKFLOW,) = blocks("docs/ci.md", "yaml")
 STEPS = WORKFLOW.split("\n      - ")[1:]
+LOCK = "requirements.runtime.lock"
 OWN_PROGRAMS = Path(sys.executable).parent
 STAND_INS = {
     "sudo": 'echo "sudo $*" >> "$RUNNER_TEMP/asked"',
@@ -34,7 +35,7 @@ STAND_INS = {
 @pytest.fixture
 def job(agent, workspace, tmp_path):
     temporary, source = tmp_path / "runner", tmp_path / "mini-agent"
-    lay_out(source, {"requirements.lock": (ROOT / "requirements.lock").read_text()})
+    lay_out(source, {LOCK: (ROOT / LOCK).read_text()})
     commit_all(source)
     lay_out(temporary, {f"bin/{name}": f"#!/bin/sh\n{line}\n" for name, line in STAND_INS.items()})
     for name in STAND_INS:
@@ -89,7 +90,7 @@ def test_the_patch_and_the_report_are_uploaded(job, server, workspace, ending, f
     for_agent = [
         line for line in (review.parent / "asked").read_text().split("\n") if "agent/" in line
     ]
-    assert "--require-hashes" in for_agent[0]
+    assert f"--require-hashes -r {LOCK}" in for_agent[0]
     assert "--no-deps --no-build-isolation" in for_agent[1]
     assert len(for_agent) == 2
 
