@@ -48,6 +48,10 @@ def wrap(bubblewrap: list[str], plan: Plan, scratch: Scratch) -> list[str]:
 
 def _options_for(plan: Plan, path: str, scratch: Scratch) -> list[str]:
     kind = plan.kinds[path]
+    if kind == "scratch" and _base_of(plan, path, scratch) == scratch.files:
+        # The mount above shows this folder already.
+        make_folder(scratch.files, path)
+        return []
     if kind == "cache":
         source = path
         options = ["--overlay-src", path, "--overlay", *scratch.layer(path), path]

@@ -107,7 +107,7 @@ class Planner:
         for folder in sorted(("/tmp", *toolchains.homes)):
             is_systems = folder == "/" or within_any(folder, ("/dev", "/proc"))
             if not is_systems and not within_any(folder, toolchains.shown):
-                plan.add(folder, "scratch")
+                plan.kinds[folder] = "scratch"
         shown = [*toolchains.shown, *filter(None, [repository_in_sight(boundary)])]
         if self._network and os.path.exists("/etc/resolv.conf"):
             shown.append(toolchains.follow("/etc/resolv.conf"))
