@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import nox
+from nox.command import CommandFailed
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 PYTHONS = nox.project.python_versions(PYPROJECT)
@@ -25,6 +26,15 @@ LAYERS_AND_ENTRY = (
 # Their tests need bubblewrap, inotify and git, and skip where any is missing.
 NEED_EQUIPMENT = ("sandbox/*", "workspace/*", "tools/files.py")
 LIVE_SETTINGS = ("ANTHROPIC_API_KEY", "ANTHROPIC_MODEL")
+# Where every runtime dependency has a wheel. Pip takes a macOS tag to allow older ones too, but
+# not a glibc tag, so those are spelled out.
+GLIBC_MINORS = range(17, 29)
+PLATFORMS = {
+    "Linux, glibc 2.28, x86-64": [f"manylinux_2_{minor}_x86_64" for minor in GLIBC_MINORS],
+    "Linux, glibc 2.28, ARM64": [f"manylinux_2_{minor}_aarch64" for minor in GLIBC_MINORS],
+    "macOS 15, Intel": ["macosx_15_0_x86_64"],
+    "macOS 15, Apple silicon": ["macosx_15_0_arm64"],
+}
 
 nox.options.error_on_missing_interpreters = IN_CI
 
@@ -49,31 +59,47 @@ def lint(session):
 
 @nox.session
 def typecheck(session):
-    """mypy, strict, on the source."""
+    """mypy, strict, on the source, with the standard library of each supported Python."""
     install(session)
-    session.run("mypy")
+    for python in PYTHONS:
+        session.run("mypy", f"--python-version={python}")
 
 
-@nox.session(python=PYTHONS)
+@nox.session
 def tests(session):
     """The offline tests, their coverage and the threat map. Arguments go to pytest alone."""
     install(session)
     if session.posargs:
         session.run("pytest", *session.posargs)
         return
-    report = Path("build", f"python{session.python}").absolute()
+    # A session has a Python of its own only under --force-python.
+    report = Path("build", f"python{session.python}" if session.python else "tests").absolute()
     shutil.rmtree(report, ignore_errors=True)
     report.mkdir(parents=True)
     session.env["COVERAGE_FILE"] = str(report / ".coverage")
-    session.run(
-        *("pytest", "-q", "--numprocesses=auto", "--cov", "--cov-context=test", "--cov-report="),
-        f"--threat-results={report / 'results.json'}",
-    )
+    recording = ["--cov", "--cov-context=test", f"--threat-results={report / 'results.json'}"]
     untestable = () if IN_CI or is_equipped() else NEED_EQUIPMENT
-    session.run("coverage", "report", omitting(LAYERS_AND_ENTRY + untestable), "--fail-under=100")
-    session.run("coverage", "report", omitting(untestable), "--fail-under=95")
+    outside_core = LAYERS_AND_ENTRY + untestable
     strictness = ["--demand-all"] if IN_CI else []
-    session.run("python", "-m", "tests.threats.threat_map", *strictness, str(report))
+    steps = {
+        "the tests": ["pytest", "-q", "--numprocesses=auto", "--cov-report=", *recording],
+        "the core's coverage": ["coverage", "report", omitting(outside_core), "--fail-under=100"],
+        "the total coverage": ["coverage", "report", omitting(untestable), "--fail-under=95"],
+        "the threat map": ["python", "-m", "tests.threats.threat_map", *strictness, str(report)],
+    }
+    run_all(session, steps)
+
+
+def run_all(session, steps):
+    """Run every step before failing, because the reports matter most when a test has failed."""
+    failed = []
+    for name, command in steps.items():
+        try:
+            session.run(*command)
+        except CommandFailed:
+            failed.append(name)
+    if failed:
+        session.error(f"these failed: {', '.join(failed)}")
 
 
 def is_equipped():
@@ -139,13 +165,10 @@ def dist(session):
         session.run(
             "python", "-m", "build", "--no-isolation", f"--outdir={folder / 'dist'}", silent=True
         )
-        # Only what the project declares, at the lock's versions, so that an omission shows.
-        declared = PYPROJECT["project"]["dependencies"] + PYPROJECT["build-system"]["requires"]
-        (folder / "user.in").write_text("\n".join(declared))
-        compile_lock(session, folder / "user.in", shutil.copy("requirements.lock", folder))
         session.run("python", "-m", "venv", str(folder / "venv"))
         python = partial(session.run, str(folder / "venv/bin/python"), external=True, silent=True)
-        python("-m", "pip", "install", "--require-hashes", "-r", str(folder / "requirements.lock"))
+        # Only what a user gets, so that a dependency that is not declared shows.
+        python("-m", "pip", "install", "--require-hashes", "-r", "requirements.runtime.lock")
         for source in (*(folder / "dist").iterdir(), f"git+{Path.cwd().as_uri()}"):
             python(
                 "-m",
@@ -159,11 +182,36 @@ def dist(session):
             python("-m", "tests.demo", "--installed")
 
 
+@nox.session(default=False)
+def platforms(session):
+    """Resolve the runtime lock from wheels alone, for each supported platform and Python."""
+    install(session)
+    folder = session.create_tmp()
+    for name, tags in PLATFORMS.items():
+        for python in PYTHONS:
+            session.log(f"{name}, Python {python}")
+            session.run(
+                *("pip", "download", "--require-hashes", "-r", "requirements.runtime.lock"),
+                *("--only-binary=:all:", f"--python-version={python}", f"--dest={folder}"),
+                *(f"--platform={tag}" for tag in tags),
+                silent=True,
+                log=False,
+            )
+
+
 @nox.session(python=PYTHONS[0], default=False)
 def lock(session):
-    """Write requirements.lock, on the oldest Python. Pass --upgrade to move the pins."""
+    """Write both locks, on the oldest Python. Pass --upgrade to move the pins."""
     session.install("--require-hashes", "-r", "requirements.lock")
     compile_lock(session, "requirements.in", "requirements.lock", *session.posargs)
+
+    # pip-compile keeps the pins and hashes that its output already has. Starting from a copy of
+    # the full lock, it therefore only removes what a user does not need.
+    declared = Path(session.create_tmp(), "runtime.in")
+    needs = PYPROJECT["project"]["dependencies"] + PYPROJECT["build-system"]["requires"]
+    declared.write_text("\n".join(needs))
+    shutil.copy("requirements.lock", "requirements.runtime.lock")
+    compile_lock(session, declared, "requirements.runtime.lock", "--no-annotate")
 
 
 def compile_lock(session, source, target, *options):

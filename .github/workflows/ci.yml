@@ -23,7 +23,19 @@ jobs:
       - uses: ./.github/setup
         with:
           python: ${{ matrix.python }}
-      - run: nox -s tests-${{ matrix.python }}
+      - run: nox -s tests
+      - name: Show the threat map on the job's page
+        if: ${{ !cancelled() && hashFiles('build/tests/threat-map.md') != '' }}
+        run: cat build/tests/threat-map.md >> "$GITHUB_STEP_SUMMARY"
+      - name: Upload the threat map and the coverage report
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        with:
+          name: threat-map-${{ matrix.python }}
+          path: |
+            build/tests/threat-map.*
+            build/tests/coverage/
+          retention-days: 14
 
   checks:
     runs-on: ubuntu-24.04
@@ -37,7 +49,7 @@ jobs:
         run: |
           go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
           echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
-      - run: nox -s lint typecheck dist guards
+      - run: nox -s lint typecheck dist platforms guards
 
   live:
     # Pull requests never get the key. Without the secret, the session skips and says why.
