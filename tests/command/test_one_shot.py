@@ -340,7 +340,7 @@ def test_unusable_standard_input(agent, data, problem):
 
 
 def test_a_command_does_not_get_our_standard_input(agent, server):
-    server.script(bash("cat", timeout=20), "ok")
+    server.script(bash("cat"), "ok")
     agent.process("--allow-bash", "--no-sandbox", "task", stdin=b"not for the command")
     assert server.results()[0]["content"] == "[exit status 0]"
 

@@ -6,6 +6,7 @@ import pytest
 from tests.support.command import KEY
 from tests.support.files import lay_out, tree
 from tests.support.server import Reply, bash, edit, read, write
+from tests.support.timing import NEVER_ENDS, time_limit_once
 
 SHELL = ("--allow-bash", "--no-sandbox")
 
@@ -85,8 +86,11 @@ def test_what_was_denied_stays_denied(agent, record):
     assert (done.code, (agent.workspace / "ran").exists()) == (0, False)
 
 
-def test_an_interrupted_call_that_changed_files_cannot_be_repeated(agent, record):
-    path = record(bash("touch half; sleep 30"), options=(*SHELL, "--time-limit", "2"))
+def test_an_interrupted_call_that_changed_files_cannot_be_repeated(
+    agent, record, workspace, monkeypatch
+):
+    limit = time_limit_once((workspace / "half").exists, monkeypatch)
+    path = record(bash(f"touch half; {NEVER_ENDS}"), options=(*SHELL, *limit))
     done = agent("--replay", path, *SHELL)
     assert (done.code, "cannot be repeated" in done.out) == (3, True)
 

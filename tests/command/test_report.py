@@ -9,8 +9,9 @@ import pytest
 from mini_agent import FileSession, Host, Settings, UserMessage
 from mini_agent.history import Store
 from tests.support.command import KEY
-from tests.support.files import lay_out, wait_for_start
+from tests.support.files import lay_out
 from tests.support.server import Call, Reply, bash, edit, failure, read, write
+from tests.support.timing import NEVER_ENDS, kill_during_command
 
 OUR_TAGS = {"html", "meta", "title", "style", "main", "header", "section", "footer", "details"}
 OUR_TAGS |= {"summary", "h1", "h2", "h3", "h4", "dl", "dt", "dd", "p", "ul", "ol", "li", "br"}
@@ -121,14 +122,14 @@ def test_nor_in_the_name_of_an_ignored_file(agent, server, workspace, report):
 
 def test_several_runs_an_undo_and_a_kill(agent, server, workspace, report):
     server.script(
-        write("first", "1"), "ok", bash("echo 2 >second; chmod +x second; touch started; sleep 100")
+        write("first", "1"),
+        "ok",
+        bash(f"echo 2 >second; chmod +x second; touch started; {NEVER_ENDS}"),
     )
     agent("First task")
     agent("--undo")
     process = agent.start("--continue", "--allow-bash", "--no-sandbox", "Second task")
-    wait_for_start(workspace)
-    process.kill()
-    process.wait()
+    kill_during_command(process, workspace)
     page = report()
     assert "Second task" in page.part("Unfinished", "Worth a look")
     assert "First taskComplete (exit 0), and then undone" in page.part("Earlier runs", "Net change")

@@ -9,8 +9,9 @@ from mini_agent import FileSession, load_session
 from mini_agent.history import Store
 from mini_agent.session import NOT_RUN, OUTCOME_UNKNOWN
 from tests.support.command import wait_until
-from tests.support.files import git, lay_out, tree, wait_for_start
+from tests.support.files import git, lay_out, tree
 from tests.support.server import Reply, Think, bash, edit, failure, read, write
+from tests.support.timing import NEVER_ENDS, kill_during_command
 
 SHELL = ("--allow-bash", "--no-sandbox")
 
@@ -110,12 +111,10 @@ def killed(agent, server, workspace):
     lay_out(workspace, {"a": "old", "gone": "old", ".gitignore": "*.log", "x.log": "ignored"})
     lay_out(workspace.parent, {"mine/old": ""})
     before = tree(workspace)
-    slow = bash("echo new >a; rm gone .gitignore; mkdir d; touch d/made started; sleep 30")
+    slow = bash(f"echo new >a; rm gone .gitignore; mkdir d; touch d/made started; {NEVER_ENDS}")
     server.script(Reply(write("first", ""), slow, write("never", "")), "ok", "ok")
     process = agent.start(*SHELL, "task")
-    wait_for_start(workspace)
-    process.kill()
-    process.wait()
+    kill_during_command(process, workspace)
     return before
 
 

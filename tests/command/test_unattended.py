@@ -1,15 +1,25 @@
 import os
 import resource
 import signal
+import sys
 import time
 
 import pytest
 
 from mini_agent import load_session
 from mini_agent.session import NOT_RUN, OUTCOME_UNKNOWN
-from tests.support.command import wait_until
+from mini_agent.types import Retrying, TextEvent
+from mini_agent.unattended.report import JsonReport
+from tests.support.command import HUNG_SECONDS, wait_until
 from tests.support.files import HOLD_LOCK, lay_out, tree, wait_for_no_orphan, wait_for_start
 from tests.support.server import Reply, bash, error_event, failure, read, write
+from tests.support.timing import (
+    NEVER_ENDS,
+    UNTIL_RELEASED,
+    kill_during_command,
+    release,
+    time_limit_once,
+)
 
 SHELL = ("--allow-bash", "--no-sandbox")
 BOTH_MODES = pytest.mark.parametrize(
@@ -64,7 +74,7 @@ def test_turns_that_run_out_before_any_check_exit_2(agent, server):
 def test_a_check_has_its_own_timeout(agent, server):
     server.script("Done!")
     done = agent(
-        "--no-sandbox", "--check", "sleep 30", "--check-timeout", "0.1", "--max-turns", "1", "task"
+        "--no-sandbox", "--check", NEVER_ENDS, "--check-timeout", "0.1", "--max-turns", "1", "task"
     )
     assert (done.code, "--check-timeout" in done.err) == (3, True)
 
@@ -115,15 +125,32 @@ def test_the_token_budget_exits_2_and_resumes(agent, server):
 
 
 @pytest.mark.threat("time-limit")
-@pytest.mark.timeout(20)
 @pytest.mark.parametrize(
-    "step",
-    [Reply("Half", keep=3, then="pings"), bash("sleep 30"), failure(429, retry_after=50), "Done"],
+    ("step", "starts_a_command"),
+    [
+        (Reply("Half", keep=3, then="pings"), False),
+        (bash(f"touch started; {NEVER_ENDS}"), True),
+        (failure(429, retry_after=250), False),
+        ("Done", True),
+    ],
     ids=["stream", "command", "retry", "check"],
 )
-def test_the_time_limit_interrupts_and_resumes(agent, server, step):
+def test_the_time_limit_interrupts_and_resumes(
+    agent, server, workspace, monkeypatch, step, starts_a_command
+):
+    def is_waiting():
+        if starts_a_command:
+            return (workspace / "started").exists()
+        return any(isinstance(event, TextEvent | Retrying) for event in shown)
+
+    shown = []
+    show = JsonReport.__call__
+    monkeypatch.setattr(
+        JsonReport, "__call__", lambda self, event: shown.append(event) or show(self, event)
+    )
     server.script(step)
-    done = agent("--json", *SHELL, "--check", "sleep 30", "--time-limit", "0.7", "task")
+    limit = time_limit_once(is_waiting, monkeypatch)
+    done = agent("--json", *SHELL, "--check", f"touch started; {NEVER_ENDS}", *limit, "task")
     assert (done.code, done.result["stop_reason"], "--time-limit" in done.err) == (
         2,
         "time_limit",
@@ -146,7 +173,7 @@ def test_retries_are_visible_and_leave_no_trace_in_the_history(agent, server):
 @pytest.mark.threat("signal-mid-run")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_cleans_up_and_exits_128_plus_its_number(agent, server, workspace, number):
-    server.script(Reply(bash(f"{HOLD_LOCK}; sleep 30"), write("never", "")))
+    server.script(Reply(bash(f"{HOLD_LOCK}; {NEVER_ENDS}"), write("never", "")))
     process = agent.start(
         "--json", *SHELL, "task", preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
     )
@@ -169,7 +196,7 @@ def test_a_signal_before_the_run_still_gives_a_result(agent):
     process.stdin.write(b"x" * 200_000)
     process.stdin.flush()
     process.terminate()
-    process.wait(30)
+    process.wait(HUNG_SECONDS)
     done = agent.finish(process)
     assert (done.result["exit_code"], done.err) == (143, "")
 
@@ -178,11 +205,10 @@ def test_a_signal_before_the_run_still_gives_a_result(agent):
 @BOTH_MODES
 def test_no_command_outlives_a_sigkill(agent, server, workspace, mode):
     # A killed process writes no coverage, so the guard is also taken once in this one.
-    server.script(bash("true"), "ok", bash(f"{HOLD_LOCK}; sleep 20"))
+    server.script(bash("true"), "ok", bash(f"{HOLD_LOCK}; {NEVER_ENDS}"))
     agent(*mode, "task")
     process = agent.start(*mode, "task")
-    wait_for_start(workspace)
-    process.kill()
+    kill_during_command(process, workspace)
     wait_for_no_orphan(workspace)
 
 
@@ -223,10 +249,17 @@ def test_a_session_that_cannot_grow_stops_the_run_before_the_call(agent, server,
 
 
 @pytest.mark.threat("closed-stdout")
-@pytest.mark.timeout(40)
 def test_a_stalled_reader_does_not_defeat_the_time_limit(agent, server):
     server.script(Reply("x" * 2_000_000, read("."), piece=100_000))
-    assert agent.start("--json", "--time-limit", "2", "task").wait(30) == 2
+    # The limit's clock gains two hours at each look, while the loop's timer is an hour away.
+    program = (
+        "import itertools, types, mini_agent.main, mini_agent.unattended.limits as limits\n"
+        "limits.time = types.SimpleNamespace(monotonic=itertools.count(step=7200).__next__)\n"
+        "mini_agent.main.run()"
+    )
+    command = [sys.executable, "-c", program]
+    process = agent.start("--json", "--time-limit", "3600", "task", command=command)
+    assert process.wait(HUNG_SECONDS) == 2
 
 
 @pytest.mark.threat("tampered-check")
@@ -245,13 +278,14 @@ def test_resuming_does_not_make_tampering_the_original(agent, server, workspace)
 
 @pytest.mark.threat("broken-terminal")
 def test_a_terminal_that_goes_away_does_not_falsify_the_result(agent, server, workspace):
-    server.script(Reply(bash("touch started; sleep 1"), read(".")), "ok")
+    server.script(Reply(bash(f"touch started; {UNTIL_RELEASED}"), read(".")), "ok")
     outer, inner = os.openpty()
     agent.env["TERM"] = "xterm"
     process = agent.start("--json", *SHELL, "task", stderr=inner)
     os.close(inner)
     wait_for_start(workspace)
     os.close(outer)
+    release(workspace)
     result = agent.finish(process).result
     assert (result["exit_code"], result["turns"]) == (0, 2)
 

@@ -13,6 +13,7 @@ from mini_agent.types import Waiting
 from tests.support.fakes import FunctionTool, turn
 from tests.support.files import lay_out, tree, wait_for_start
 from tests.support.server import bash, call, failure, write
+from tests.support.timing import NEVER_ENDS, kill_during_command
 
 SHELL = ("--allow-bash", "--no-sandbox")
 
@@ -130,18 +131,16 @@ class TestTwoRuns:
     @pytest.mark.parametrize("more", [[], ["--no-session"], ["--workspace", "sub"]], ids=str)
     def test_a_later_run_is_not_taken_for_a_killed_calls_work(self, agent, server, workspace, more):
         lay_out(workspace, {"a": "old", "sub/b": "old"})
-        server.script(bash("rm a; touch started; sleep 30"), bash("rm -f b sub/b"), "ok")
+        server.script(bash(f"rm a; touch started; {NEVER_ENDS}"), bash("rm -f b sub/b"), "ok")
         process = agent.start("--json", *SHELL, "one")
         wait_for_start(workspace)
         assert "still running" in agent("--diff").err
-        process.kill()
-        process.wait()
+        kill_during_command(process, workspace)
         killed = Store().latest(str(workspace))
         assert agent(*SHELL, *more, "two").code == 0
         assert agent("--undo", "--session", killed).code == 0
         assert set(tree(workspace)) == {"a", "sub"}
 
-    @pytest.mark.timeout(20)
     async def test_a_run_inside_a_call_fails_rather_than_waits_for_ever(self, workspace):
         async def run_another(call):
             client = FakeClient([turn(write("a", ""))])

@@ -178,7 +178,6 @@ async def test_a_host_does_one_thing_at_a_time(make_host):
 
 
 @pytest.mark.threat("busy-host")
-@pytest.mark.timeout(20)
 async def test_leaving_the_block_stops_the_run_and_closes_the_host_for_good(make_host):
     has_started = asyncio.Event()
 

@@ -1,5 +1,6 @@
 """The real SDK, over a real socket. `nox -s sdk` runs this folder against other releases."""
 
+import asyncio
 import json
 import socket
 import threading
@@ -182,15 +183,18 @@ async def test_a_broken_reply_reports_what_it_cost(client, server):
 
 
 async def test_retry_after_in_seconds_as_a_date_or_as_nonsense(client, server):
-    for header, expected in [
-        ("7", 7),
-        (formatdate(time.time() + 100, usegmt=True), 100),
-        ("soon", None),
-    ]:
+    async def advice_from(header):
         server.script(failure(429, retry_after=header))
         with pytest.raises(ModelError) as caught:
             await ask(client)
-        assert caught.value.retry_after == pytest.approx(expected, abs=20 if expected == 100 else 0)
+        return caught.value.retry_after
+
+    assert await advice_from("7") == 7
+    assert await advice_from("soon") is None
+    before = time.time()
+    date = int(before) + 200
+    wait = await advice_from(formatdate(date, usegmt=True))
+    assert date - time.time() <= wait <= date - before
 
 
 @pytest.mark.threat("prompt-too-long")
@@ -214,15 +218,17 @@ async def test_too_long_a_prompt_is_a_context_error(client, server, step):
 
 
 @pytest.mark.threat("stalled-stream")
-@pytest.mark.timeout(20)
 @pytest.mark.parametrize("then", ["hang", "pings"])
-async def test_a_reply_has_a_deadline(server, then):
+async def test_a_reply_has_a_deadline(server, monkeypatch, then):
     server.script(Reply("half", keep=3, then=then))
-    async with AnthropicModelClient(
-        api_key=KEY, model="m", base_url=server.url, reply_timeout=1
-    ) as client:
+    options = {"api_key": KEY, "model": "m", "base_url": server.url, "reply_timeout": 200}
+    async with AnthropicModelClient(**options) as client:
+        events = client.stream(ModelRequest("", [UserMessage("hi")]))
+        await anext(events)
+        # The time runs out only now that the reply has started.
+        monkeypatch.setattr(asyncio.get_running_loop(), "time", lambda: time.monotonic() + 200)
         with pytest.raises(ModelError, match="TimeoutError"):
-            await ask(client)
+            [event async for event in events]
 
 
 @pytest.mark.threat("unusable-key")
@@ -233,7 +239,6 @@ def test_a_key_that_cannot_be_a_header_is_refused_without_being_quoted(key):
 
 
 @pytest.mark.threat("silent-server")
-@pytest.mark.timeout(20)
 async def test_the_deadline_holds_before_the_reply_starts():
     with socket.create_server(("127.0.0.1", 0)) as mute:
         url = f"http://127.0.0.1:{mute.getsockname()[1]}"
@@ -244,7 +249,6 @@ async def test_the_deadline_holds_before_the_reply_starts():
 
 
 @pytest.mark.threat("after-the-end")
-@pytest.mark.timeout(20)
 @pytest.mark.parametrize(
     "then",
     [b"event: data\ndata: [DONE]\n\n", error_event("api_error"), "reset", "hang", "pings"],
@@ -287,7 +291,6 @@ async def test_a_reply_has_a_largest_size(client, server, monkeypatch):
 
 
 @pytest.mark.threat("endless-reply")
-@pytest.mark.timeout(20)
 async def test_and_so_has_an_error(client, server):
     server.script(Http(502, b"x" * 2_000_000, {"Content-Length": 10**12}))
     with pytest.raises(ModelError, match="502"):

@@ -12,6 +12,7 @@ from mini_agent import MiniAgentError
 from mini_agent.sandbox import arguments, launch
 from tests.support.files import HOLD_LOCK, commit_all, lay_out, lock_is_free, tree
 from tests.support.server import bash
+from tests.support.timing import NEVER_ENDS
 
 pytestmark = pytest.mark.sandbox
 
@@ -147,7 +148,7 @@ class TestIsolation:
         assert "CapEff:\t0000000000000000" in await shell().ok(bash(command))
 
     async def test_a_daemon_dies_with_the_call(self, shell, workspace):
-        await shell().ok(bash(f"{HOLD_LOCK}; setsid sleep 10 >/dev/null 2>&1 & sleep 0.1"))
+        await shell().ok(bash(f"{HOLD_LOCK}; setsid {NEVER_ENDS} >/dev/null 2>&1 & sleep 0.1"))
         assert lock_is_free(workspace)
 
 

@@ -13,6 +13,7 @@ from mini_agent.sandbox import confinement, scratch
 from mini_agent.workspace.runner import CommandResult
 from tests.support.files import commit_all, lay_out, tree
 from tests.support.server import bash, call, read, write
+from tests.support.timing import NEVER_ENDS
 
 pytestmark = pytest.mark.sandbox
 
@@ -158,7 +159,7 @@ class TestScratchSpace:
         assert tree(scratch_parent) == {}
 
     @pytest.mark.threat("full-scratch")
-    @pytest.mark.parametrize("then", ["true", "sleep 100"])
+    @pytest.mark.parametrize("then", ["true", NEVER_ENDS])
     async def test_it_has_a_limit(self, shell, monkeypatch, then):
         monkeypatch.setattr(scratch, "MAX_BYTES", 1 << 20)
         monkeypatch.setattr(scratch, "_MEASURE_SECONDS", 0)

@@ -12,6 +12,8 @@ import mini_agent
 
 KEY = "sk-ant-dummy-0123456789abcdef"
 COMMAND = [str(Path(sys.executable).with_name("mini-agent"))]
+# Only a test that is failing ever waits this long.
+HUNG_SECONDS = 60
 
 
 def clean_environment(home, url):
@@ -94,7 +96,7 @@ class Agent:
         return process
 
     def finish(self, process, stdin=None):
-        stdout, stderr = process.communicate(stdin, timeout=60)
+        stdout, stderr = process.communicate(stdin, timeout=HUNG_SECONDS)
         return Finished(process.returncode, stdout, stderr)
 
     def process(self, *arguments, stdin=None, **options):
@@ -104,8 +106,8 @@ class Agent:
         del self.env["ANTHROPIC_API_KEY"], self.env["ANTHROPIC_MODEL"]
 
 
-def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
+def wait_until(condition):
+    deadline = time.monotonic() + HUNG_SECONDS
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)

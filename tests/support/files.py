@@ -28,7 +28,7 @@ def lock_is_free(workspace):
 
 
 def wait_for_no_orphan(workspace):
-    wait_until(lambda: lock_is_free(workspace), 3)
+    wait_until(lambda: lock_is_free(workspace))
 
 
 def lay_out(root, files):

@@ -10,6 +10,7 @@ from tests.support.command import KEY, wait_until
 from tests.support.files import HOLD_LOCK, lay_out, tree, wait_for_no_orphan, wait_for_start
 from tests.support.server import Reply, bash, edit, failure, read, write
 from tests.support.terminal import QUESTION
+from tests.support.timing import NEVER_ENDS, UNTIL_RELEASED, release
 
 
 @pytest.mark.threat("chat-without-terminal")
@@ -123,7 +124,7 @@ def test_ctrl_c_and_errors_return_to_the_prompt(chat, server, workspace):
     server.script(
         Reply("Half a li", keep=3, then="hang"),
         bash("touch never"),
-        bash(f"{HOLD_LOCK}; sleep 30"),
+        bash(f"{HOLD_LOCK}; {NEVER_ENDS}"),
         failure(400, message="bad request"),
         read("."),
         "Still here",
@@ -184,13 +185,15 @@ def test_without_a_sandbox_the_chat_works_and_the_shell_is_off(terminal, agent, 
 
 
 @pytest.mark.parametrize("colour", [True, False])
-def test_a_one_shot_run_on_a_terminal_is_live(terminal, agent, server, colour):
+def test_a_one_shot_run_on_a_terminal_is_live(terminal, agent, server, workspace, colour):
     agent.env |= {} if colour else {"NO_COLOR": "1"}
-    server.script(bash("sleep 0.3"), "The answer")
+    server.script(bash(UNTIL_RELEASED), "The answer")
     screen = terminal("--allow-bash", "--no-sandbox", "task")
+    screen.wait_for("running (")
+    release(workspace)
     assert screen.exit_code() == 0
-    assert screen.text.startswith("• bash sleep 0.3\nThe answer\ncomplete: 2 turns")
-    assert (b"running" in screen.raw, b"\x1b[36m" in screen.raw) == (True, colour)
+    assert screen.text.startswith(f"• bash {UNTIL_RELEASED}\nThe answer\ncomplete: 2 turns")
+    assert (b"\x1b[36m" in screen.raw) == colour
 
 
 @pytest.mark.threat("terminal-codes")

@@ -9,8 +9,8 @@ from mini_agent.history.summary import summarize
 from tests.support.command import KEY, wait_until
 from tests.support.files import HOLD_LOCK, tree, wait_for_no_orphan
 from tests.support.server import Reply, bash, failure
+from tests.support.timing import NEVER_ENDS, UNTIL_RELEASED
 
-UNTIL_RELEASED = "until [ -e ../released ]; do sleep 0.02; done"
 # The session and the screen both quote a command, so its output is spelled differently.
 HELD = bash(f"echo HELD | tr A-Z a-z; {UNTIL_RELEASED}")
 
@@ -162,7 +162,7 @@ def test_only_the_end_of_the_output_is_shown_and_then_erased(terminal, server, r
 
 @pytest.mark.sandbox
 def test_a_confined_command_shows_its_output_too(terminal, server):
-    server.script(bash("echo HELD | tr A-Z a-z; sleep 60"))
+    server.script(bash(f"echo HELD | tr A-Z a-z; {NEVER_ENDS}"))
     terminal("--allow-bash", "task").wait_for("    held")
 
 
@@ -170,7 +170,7 @@ def test_a_confined_command_shows_its_output_too(terminal, server):
 def test_a_key_that_comes_in_two_reads_is_never_shown(chat, server, workspace, release):
     (workspace / "key").write_text(KEY)
     first, rest = "printf 'is '; head -c 20 key", "tail -c +21 key"
-    server.script(Reply(bash(f"{first}; {UNTIL_RELEASED}; {rest}; sleep 60")))
+    server.script(Reply(bash(f"{first}; {UNTIL_RELEASED}; {rest}; {NEVER_ENDS}")))
     screen = chat("--allow-bash", "task")
     wait_until(lambda: "\n    is" in screen.text)
     release()

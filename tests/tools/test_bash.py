@@ -6,9 +6,11 @@ import tracemalloc
 import pytest
 
 from mini_agent import workspace_tools
+from mini_agent.workspace.jobs import Job
 from tests.support.fakes import Toolbox
 from tests.support.files import HOLD_LOCK, wait_for_no_orphan, wait_for_start
 from tests.support.server import bash
+from tests.support.timing import NEVER_ENDS, UNTIL_RELEASED, release
 
 
 @pytest.fixture(params=["plain", pytest.param("confined", marks=pytest.mark.sandbox)])
@@ -47,31 +49,40 @@ async def test_there_is_no_terminal_editor_or_pager_to_wait_on(tools):
 
 
 @pytest.mark.threat("runaway-command")
-@pytest.mark.timeout(20)
 class TestNothingOutlivesTheCall:
-    async def test_a_timeout_keeps_the_output_and_ends_a_stubborn_child(self, tools, workspace):
-        command = f"trap '' TERM; {HOLD_LOCK}; echo partial; sleep 30 & sleep 30"
+    async def test_a_timeout_keeps_the_output_and_ends_a_stubborn_child(
+        self, tools, workspace, monkeypatch
+    ):
+        # The command's clock starts only once it has printed, and holds the lock.
+        real_clock = Job.seconds_run.fget
+        is_ready = (workspace / "started").exists
+        monkeypatch.setattr(
+            Job, "seconds_run", property(lambda job: real_clock(job) if is_ready() else 0)
+        )
+        command = f"trap '' TERM; echo partial; {HOLD_LOCK}; {NEVER_ENDS} & {NEVER_ENDS}"
         assert await tools.error(bash(command, timeout=1)) == "partial\n[timed out after 1 s]"
         wait_for_no_orphan(workspace)
 
-    @pytest.mark.parametrize("child", ["sleep 30", "yes"])
+    @pytest.mark.parametrize("child", [NEVER_ENDS, "yes"])
     async def test_a_background_child_does_not_hold_the_call(self, tools, workspace, child):
         assert "word" in await tools.ok(bash(f"{HOLD_LOCK}; echo word; {child} &"))
         wait_for_no_orphan(workspace)
 
     async def test_cancelling_ends_the_command(self, tools, workspace):
-        task = asyncio.create_task(tools(bash(f"{HOLD_LOCK}; sleep 30")))
+        task = asyncio.create_task(tools(bash(f"{HOLD_LOCK}; {NEVER_ENDS}")))
         await asyncio.to_thread(wait_for_start, workspace)
         task.cancel()
         await asyncio.wait([task])
         wait_for_no_orphan(workspace)
 
 
-async def test_a_child_in_its_own_session_does_not_hold_the_call(tools):
-    command = (
-        "perl -MPOSIX -e 'fork and exit; setsid; sleep 3; print q(late)'; sleep 0.1; echo word"
-    )
-    assert await tools.ok(bash(command)) == "word\n[exit status 0]"
+async def test_a_child_in_its_own_session_does_not_hold_the_call(tools, workspace):
+    child = f"perl -MPOSIX -e 'setsid; exec @ARGV' sh -c 'touch started; {UNTIL_RELEASED}'"
+    command = f"{child} & until [ -e started ]; do sleep 0.02; done; echo word"
+    try:
+        assert await tools.ok(bash(command)) == "word\n[exit status 0]"
+    finally:
+        release(workspace)
 
 
 @pytest.mark.threat("output-flood")

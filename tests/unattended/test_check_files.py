@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from mini_agent.folders import config_folder
-from tests.support.files import lay_out, wait_for_start
+from tests.support.files import lay_out
 from tests.support.server import bash, edit, write
+from tests.support.timing import NEVER_ENDS, kill_during_command
 
 PYTEST = f"{Path(sys.executable).with_name('pytest')} -q -p no:cacheprovider"
 PYPROJECT = '[project]\ndependencies = []\n[tool.pytest.ini_options]\npythonpath = ["."]\n'
@@ -227,12 +228,10 @@ def test_the_readmes_recipe_passes_only_with_the_bug_fixed(buggy, server):
 @pytest.mark.parametrize("planted", ["conftest.py", "absent"])
 def test_a_kill_does_not_make_tampering_the_original(buggy, agent, server, workspace, planted):
     protect = ["--protect", "tests", "--protect", "absent"]
-    rig = f"sed -i s/41/42/ app.py; touch {planted} started; sleep 100"
+    rig = f"sed -i s/41/42/ app.py; touch {planted} started; {NEVER_ENDS}"
     server.script(bash(rig))
     process = agent.start("--check", PYTEST, "--no-sandbox", "--allow-bash", *protect, "task")
-    wait_for_start(workspace)
-    process.kill()
-    process.wait()
+    kill_during_command(process, workspace)
     server.script("Done!", bash(f"rm {planted}"), "Done.")
     assert buggy(*protect, "--max-turns", "1", "--continue").result["check"]["tampered"] == [
         planted

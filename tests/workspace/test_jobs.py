@@ -10,11 +10,12 @@ from mini_agent.workspace import jobs
 from mini_agent.workspace.output import Output
 from mini_agent.workspace.runner import PlainRunner
 from tests.support.command import KEY
+from tests.support.timing import NEVER_ENDS
 
 
 @pytest.mark.threat("suspended-run")
 async def test_a_pause_does_not_count_towards_the_timeout(workspace, monkeypatch):
-    running = asyncio.create_task(PlainRunner(workspace).run("sleep 60", 600))
+    running = asyncio.create_task(PlainRunner(workspace).run(NEVER_ENDS, 600))
     while not jobs.running_jobs():
         await asyncio.sleep(0.01)
     (job,) = jobs.running_jobs()

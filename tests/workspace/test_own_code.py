@@ -12,8 +12,9 @@ import mini_agent
 from mini_agent import MiniAgentError
 from mini_agent.workspace.own_code import IMPORTED_NAMES
 from tests.support.command import wait_until
-from tests.support.files import lay_out, tree, wait_for_start
+from tests.support.files import lay_out, tree
 from tests.support.server import bash, write
+from tests.support.timing import NEVER_ENDS, kill_during_command
 
 PAYLOAD = "import os; open(os.environ['HOME'] + '/escaped', 'w').close()"
 
@@ -64,10 +65,9 @@ def test_commands_cannot_write_there_either(agent, server, workspace, installed)
 
 @pytest.mark.sandbox
 def test_not_even_if_the_agent_is_killed(agent, server, workspace, installed):
-    server.script(bash("touch src/usercustomize.py started; sleep 100"))
+    server.script(bash(f"touch src/usercustomize.py started; {NEVER_ENDS}"))
     process = agent.start("--allow-bash", "task", command=installed[0])
-    wait_for_start(workspace)
-    process.kill()
+    kill_during_command(process, workspace)
     wait_until((workspace / "src/usercustomize.py.disarmed").exists)
 
 
