@@ -31,6 +31,14 @@ def suspend(screen):
     assert screen.raw.rfind(b"\x1b[?2004h") <= screen.raw.rfind(b"\x1b[?2004l")
 
 
+def let_it_exit(screen):
+    """The agent writes its coverage as it exits, so the test must not end before it has."""
+    wait_until(lambda: screen.text.endswith(("\n>", "shell$")))
+    if screen.text.endswith(">"):
+        screen.child.sendeof()
+    wait_until(lambda: screen.text.endswith("shell$"))
+
+
 def states_of(marker):
     listing = subprocess.check_output(["ps", "-A", "-ww", "-o", "state=,args="], text=True)
     return {line[0] for line in listing.splitlines() if line.endswith(marker)}
@@ -49,6 +57,7 @@ def test_at_the_prompt(shell, server, line):
     wait_until(lambda: screen.text.endswith("\n> half"))
     screen.child.send(" more\r")
     screen.wait_for("> half more\nFinished")
+    let_it_exit(screen)
 
 
 @pytest.mark.threat("suspended-run")
@@ -62,6 +71,7 @@ def test_at_a_question_the_command_is_shown_again(shell, server, workspace):
     screen.answer("y")
     screen.wait_for("Finished")
     assert (workspace / "ran").exists()
+    let_it_exit(screen)
 
 
 @pytest.mark.threat("suspended-run")
@@ -92,3 +102,4 @@ def test_a_running_command_stops_and_goes_on(shell, server, workspace, options):
     screen.wait_for("Finished")
     assert "\nkept\n" in screen.text
     assert server.results()[0]["content"] == "[exit status 0]"
+    let_it_exit(screen)
