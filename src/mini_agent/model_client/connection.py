@@ -56,9 +56,9 @@ def _blame(error: Exception) -> str:
     if isinstance(error, OSError):
         names = " or ".join(_variables("SSL_CERT_FILE", "SSL_CERT_DIR", "SSLKEYLOGFILE"))
         return f"the file in {names or 'the system store'} cannot be used: {error.strerror}"
-    if names := " or ".join(_variables("NO_PROXY")):
-        return f"{names} has an entry that cannot be used, such as a range of IPv6 addresses"
-    return f"no HTTP client can be made ({type(error).__name__})"
+    # Every other setting has been checked by now.
+    names = " or ".join(_variables("NO_PROXY")) or "a proxy setting"
+    return f"{names} has an entry that cannot be used, such as a range of IPv6 addresses"
 
 
 def _variables(*names: str) -> Iterator[str]:

@@ -61,9 +61,9 @@ class FittingClient:
                     else:
                         yield event
                 return
-            except ContextError as error:
+            except ContextError as error:  # guard: prompt-too-long
                 has_shrunk = attempt <= MAX_SHRINKS and self.budget.shrink(request.messages)
-                if not has_shrunk:  # guard: prompt-too-long
+                if not has_shrunk:
                     raise
                 mend = f"Sending at most {self.budget.window.budget:,} characters of history"
                 notice = Retrying(f"{mend}, since {error}", attempt, MAX_SHRINKS, delay=0)

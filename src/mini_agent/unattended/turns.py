@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Sequence
 from typing import Protocol
 
-from mini_agent.errors import CutReplyError, EmptyReplyError, MissingCallError
+from mini_agent.errors import CutReplyError, EmptyReplyError, MissingCallError, ModelError
 from mini_agent.journal import Journal
 from mini_agent.types import Message, RunResult, StopReason, UserMessage
 
@@ -17,7 +17,7 @@ TWO_TURNS_LEFT = UserMessage(
     from_host=True,
 )
 _TURNS_AGAIN = UserMessage("This is a new run, so your turns start again.", from_host=True)
-_NUDGES = {
+_NUDGES: dict[type[ModelError], str] = {
     CutReplyError: (
         "Your last reply was cut at the limit on output tokens, so all of it was discarded and "
         "none of its calls ran. Go on in smaller steps: think less, and write a long file in parts."
@@ -55,7 +55,7 @@ class TurnKeeper:
                 result = await self._loop(user=user, max_turns=self.turns_left)
                 self._count_replies(result.new_messages)
                 return result.stop_reason
-            except (CutReplyError, EmptyReplyError, MissingCallError) as error:
+            except tuple(_NUDGES) as error:  # guard: unusable-reply
                 replies = self._count_replies(self._journal.messages[known:])
                 in_a_row = 1 if replies else in_a_row + 1
                 self.turns_left -= 1

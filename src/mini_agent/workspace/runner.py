@@ -9,9 +9,9 @@ import os
 import signal
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import IO, Protocol
 
 from mini_agent.errors import ToolError
 from mini_agent.redaction import Redactor
@@ -23,6 +23,7 @@ GRACE_SECONDS = 1.0
 MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB in one argument.
 _DRAIN_SECONDS = 0.2
 _READ_BYTES = 65_536
+_NAME_GROUP_ON_STDIN = ("/bin/sh", "-c", 'echo $$ >&0; exec "$@" </dev/null', "sh")
 CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
     *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
@@ -148,10 +149,13 @@ async def run_shell(
     None there is no watcher, which is for a `prefix` that dies with its parent by itself.
     """
     check_command(command)
-    with _Capture() as capture:
+    with _Capture() as capture, ExitStack() as watching:
+        to_watcher = None
+        if if_we_die is not None:  # guard: agent-killed
+            to_watcher = watching.enter_context(_watcher(if_we_die))
         process = await asyncio.create_subprocess_exec(
-            *(*prefix, "bash", "-c", "--", command),
-            stdin=subprocess.DEVNULL,
+            *(*(prefix or _NAME_GROUP_ON_STDIN), "bash", "-c", "--", command),
+            stdin=subprocess.DEVNULL if prefix else to_watcher,
             stdout=capture.writer,
             stderr=capture.writer,
             cwd=folder,
@@ -160,15 +164,15 @@ async def run_shell(
             start_new_session=True,
         )
         capture.writer.close()
+        if prefix and to_watcher:
+            os.write(to_watcher.fileno(), b"%d\n" % process.pid)
         job = Job(process.pid, capture.output)
-        watcher = nullcontext() if if_we_die is None else _killed_if_we_die(process.pid, if_we_die)
-        with watcher:  # guard: agent-killed
-            try:
-                with listed(job):
-                    finished = await _exits_within(process, job, timeout)
-            finally:
-                await _end_group(process, job)  # guard: runaway-command
-                await asyncio.wait([capture.closed], timeout=_DRAIN_SECONDS)
+        try:
+            with listed(job):
+                finished = await _exits_within(process, job, timeout)
+        finally:
+            await _end_group(process, job)  # guard: runaway-command
+            await asyncio.wait([capture.closed], timeout=_DRAIN_SECONDS)
         output = capture.output.text(redact)
         return CommandResult(output, await process.wait(), None if finished else timeout)
 
@@ -193,9 +197,14 @@ async def _end_group(process: asyncio.subprocess.Process, job: Job) -> None:
 
 
 @contextmanager
-def _killed_if_we_die(group: int, then: Sequence[str]) -> Iterator[None]:
-    """No handler runs on SIGKILL, but it closes our pipes, and a watcher can act on that."""
-    script = f'read -r _; kill -s KILL -- -{group}; exec "$@"'
+def _watcher(then: Sequence[str]) -> Iterator[IO[bytes] | None]:
+    """No handler runs on SIGKILL, but it closes our pipes, and a watcher can act on that.
+
+    It starts first, and reads the group to kill from its pipe. An unconfined command writes that
+    itself before it does anything else, so there is no moment at which it is unwatched. A sandbox
+    dies with us in any case.
+    """
+    script = 'read -r group; read -r _; kill -s KILL -- "-$group"; exec "$@"'
     with subprocess.Popen(
         ["/bin/sh", "-c", script, "sh", *then],
         stdin=subprocess.PIPE,
@@ -205,7 +214,7 @@ def _killed_if_we_die(group: int, then: Sequence[str]) -> Iterator[None]:
         start_new_session=True,
     ) as watcher:
         try:
-            yield
+            yield watcher.stdin
         finally:
             watcher.kill()
 
