@@ -78,11 +78,6 @@ class TestAServerWithASmallWindow:
         assert agent("task").out == "Done.\n"
         assert len(server.raw[2]) < len(server.raw[1])
 
-    def test_a_reply_that_fills_it_alone_counts_as_cut(self, agent, server):
-        server.script(read("."), Reply("Half", stop="model_context_window_exceeded"), "Done.")
-        assert agent("task").out == "Done.\n"
-        assert "smaller steps" in last_words(server.requests[-1])
-
     def test_is_still_asked_about_what_the_smaller_budget_cannot_hold(
         self, agent, server, workspace
     ):
@@ -170,3 +165,9 @@ def test_a_gateways_token_is_the_key_and_as_secret(agent, server, workspace):
     assert server.headers["Authorization"] == f"Bearer {KEY}"
     assert KEY.encode() not in server.raw[-1]
     assert "never get the key" in agent("--env", "ANTHROPIC_AUTH_TOKEN", "task").err
+
+
+def test_a_reply_that_fills_the_window_alone_counts_as_cut(agent, server):
+    server.script(read("."), Reply("Half", stop="model_context_window_exceeded"), "Done.")
+    assert agent("task").out == "Done.\n"
+    assert "smaller steps" in last_words(server.requests[-1])

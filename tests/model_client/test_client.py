@@ -362,3 +362,17 @@ async def test_an_error_in_a_stream_may_have_a_status_of_its_own(client, server)
     with pytest.raises(ModelError, match="503") as caught:
         await ask(client)
     assert caught.value.retryable
+
+
+@pytest.mark.threat("malformed-stream")
+async def test_an_event_that_is_not_json_is_no_reason_to_wait_long(client, server):
+    server.script(Reply("half", keep=3, then=b"event: message_delta\ndata: {oops\n\n"))
+    with pytest.raises(ModelError, match="malformed stream") as caught:
+        await ask(client)
+    assert caught.value.looks_permanent
+
+
+async def test_an_unexpected_failure_of_the_transport_is_translated(client, server):
+    server.script(Http(200, b"not gzip", {"Content-Encoding": "gzip"}))
+    with pytest.raises(ModelError, match="decompressing"):
+        await ask(client)

@@ -239,3 +239,8 @@ def test_unsigned_thinking_is_not_sent_back(signature, is_sent):
     *_, done = to_model_events(events, encoder.encode(ModelRequest("", [task]), 1)[1])
     history = [task, AssistantMessage("ok", provider_data=done.provider_data), task]
     assert (b'"thinking"' in encoder.encode(ModelRequest("", history), 1)[0]) == is_sent
+
+
+def test_a_request_with_no_messages_is_left_for_the_server_to_refuse():
+    body, _ = RequestEncoder("m").encode(ModelRequest("", []), 1)
+    assert body.endswith(b'"messages":[]}')

@@ -140,6 +140,7 @@ async def test_another_encoding_is_not_mixed_into_a_utf8_file(tools, workspace):
     assert (workspace / "a").read_text() == "größe = 20 C"
 
 
+@pytest.mark.threat("silent-skip")
 async def test_a_search_in_another_encoding_says_what_it_cannot_find(tools, workspace):
     (workspace / "a").write_text("größe")
     found = await tools.ok(call("search", pattern="größe", encoding="cp1252"))

@@ -14,7 +14,7 @@ from typing import Self
 
 import anthropic
 
-from mini_agent.errors import MiniAgentError, ModelError, UsageError
+from mini_agent.errors import MiniAgentError, UsageError
 from mini_agent.model_client.allowance import Allowance
 from mini_agent.model_client.connection import connect, settings_in_use
 from mini_agent.model_client.events import Event, EventDecoder
@@ -126,15 +126,14 @@ class AnthropicModelClient:
         if answer is None:
             failure = translate(error, settings_in_use(), self._redact)
             failure.request_id = parser.request_id
-            if isinstance(failure, ModelError):
-                is_right_address = self._has_replied or parser.has_started
-                is_bad_luck = is_right_address and failure.kind == "connection"
-                failure.looks_permanent = not is_bad_luck
+            is_right_address = self._has_replied or parser.has_started
+            is_bad_luck = is_right_address and failure.kind == "connection"
+            failure.looks_permanent = not is_bad_luck
             return failure, None
-        failure = translate_answer(answer, self._redact)
+        refusal = translate_answer(answer, self._redact)
         named = request_id_in(answer.headers, answer.body, self._redact)
-        failure.request_id = parser.request_id or named
-        return failure, self._allowance.yield_to(answer, request_bytes)
+        refusal.request_id = parser.request_id or named
+        return refusal, self._allowance.yield_to(answer, request_bytes)
 
 
 def _texts_in(events: list[Event], parser: ReplyParser) -> Iterator[TextEvent]:

@@ -68,9 +68,9 @@ def causes_of(error: BaseException) -> Iterator[BaseException]:
         cause = cause.__cause__ or cause.__context__
 
 
-def translate(error: Exception, settings: list[str], redact: Redactor) -> MiniAgentError:
+def translate(error: Exception, settings: list[str], redact: Redactor) -> ModelError:
     """For a failure that the server did not report. `settings` chose where the request went."""
-    if isinstance(error, MiniAgentError):
+    if isinstance(error, ModelError):
         return error
     cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
     detail = redact(f"{type(cause).__name__}: {cause}").removesuffix(": ")

@@ -65,7 +65,8 @@ class RequestEncoder:
             self._add(turn)
         cut = self._thinking_from
         messages = [*self._plain[:cut], *self._with_thinking[cut:]]
-        messages[-1:] = [last.removesuffix(_END_OF_MESSAGE) + _CACHED_END for last in messages[-1:]]
+        if messages:
+            messages[-1] = messages[-1].removesuffix(_END_OF_MESSAGE) + _CACHED_END
         pieces = [b'{"max_tokens":%d,' % max_tokens, self._head, *messages, b"]}"]
         return b"".join(pieces), self._digest.hexdigest()
 
