@@ -94,7 +94,7 @@ def _faults(marked, takers, demand_all):
         untaken = [guard for guard, names in takers.items() if not names]
         faults += [f"no passing marked test takes {guard.path}:{guard.line}" for guard in untaken]
     idle = _named(marked, "passed").difference(*takers.values())
-    faults += [f"{name} misses its guard" for name in sorted(idle)]
+    faults += [f"{name} passed without taking any of this threat's guards" for name in sorted(idle)]
     return faults
 
 

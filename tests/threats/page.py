@@ -48,7 +48,8 @@ def render(evidence):
 def _header(evidence):
     verdicts = {finding.verdict for finding in evidence.findings}
     worst = FAILED if evidence.problems else EXCUSED if EXCUSED in verdicts else PROVEN
-    yield f'<header class="{_STYLES[worst]}"><h1>{evidence.tally}</h1>{_LEGEND}</header>'
+    yield f'<header class="{_STYLES[worst]}">'
+    yield f"<h1>Threat map: {evidence.tally}</h1>{_LEGEND}</header>"
     if not evidence.problems:
         return
     yield '<section class="problems"><h2>Problems</h2><ul>'

@@ -109,7 +109,7 @@ def test_the_steps_for_another_project_work(workspace):
         (GOOD.replace("'out'", "'in'"), "no passing marked test takes"),
         (GOOD + GOOD.replace("good", "bad").replace("'out'", "'in'"), "test_bad failed"),
         # This one reaches the guard's line, but does not take its branch.
-        (GOOD + GOOD.replace("good", "near").replace("('') == 'out'", "(1)"), "test_near misses"),
+        (GOOD + GOOD.replace("good", "near").replace("('') == 'out'", "(1)"), "near passed with"),
         (GOOD.replace("'no-key'", "'no-key', 'no-such'"), "no-such: unknown id"),
     ],
     ids=["no test", "failing test", "one of two fails", "missed guard", "unknown id"],
