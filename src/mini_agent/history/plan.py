@@ -81,7 +81,7 @@ def plan_undo(run: RecordedRun, net: Net, moves: list[Move], left: list[str]) ->
         if why_uncovered(steps):
             continue
         # Whatever has taken the place of something irreplaceable may be all that is left of it.
-        if path in irreplaceable and not is_folder(change.after):
+        if path in irreplaceable and not is_folder(change.after):  # guard: uncovered-change
             continue
         expected = None if path in sources else change.after
         wanted = None if is_uncopied(change.before) else change.before
@@ -90,7 +90,7 @@ def plan_undo(run: RecordedRun, net: Net, moves: list[Move], left: list[str]) ->
         if len(steps) > 1:  # guard: undo-conflict
             plan.leave_out(path, blocks=is_in_patch(steps))
         plan.steps.append(Step(path, expected, wanted, is_in_patch(steps)))
-    plan.left.update(left)
+    plan.left.update(left)  # guard: undo-conflict
     _drop_what_is_left(plan)
     return plan
 
@@ -200,5 +200,5 @@ def _check_surroundings(plan: Plan, root: str) -> None:
             obstacles += [found for found, _ in inside if found not in going]
         if obstacles and in_patch:  # guard: undo-conflict
             plan.conflicts.update(obstacles)
-        elif obstacles:
+        elif obstacles:  # guard: undo-conflict
             plan.left.add(path)

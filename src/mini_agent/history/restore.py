@@ -78,7 +78,7 @@ def restore(plan: Plan, root: str, shelf: str, blobs: Blobs) -> Leftovers:
     for transfer in sorted(plan.transfers, key=lambda t: t.target or ""):
         if transfer.target:
             target = os.fspath(_Place(root, transfer.target))
-            if os.path.lexists(target):
+            if os.path.lexists(target):  # guard: changed-during-undo
                 raise HistoryError(f"stopped half-way: {transfer.target} is in the way")
             os.makedirs(os.path.dirname(target), exist_ok=True)
             _move(os.path.join(root, transfer.halfway), target)
@@ -108,7 +108,7 @@ def _shelve(entry: Entry, halfway: str, slot: str, is_tight: bool) -> bool:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):  # guard: full-disk
             return False
-        raise
+        raise  # guard: failed-restore
     return True
 
 
@@ -120,7 +120,7 @@ class _Place:
     path: str
 
     def __fspath__(self) -> str:
-        if lies_beyond_link(self.root, self.path):
+        if lies_beyond_link(self.root, self.path):  # guard: changed-during-undo
             raise HistoryError(f"stopped half-way: {self.path} now lies beyond a link")
         return os.path.join(self.root, self.path)
 
@@ -135,7 +135,7 @@ def _remove_folder(full: str) -> bool:
     try:
         os.rmdir(full)
     except OSError as error:
-        if error.errno != errno.ENOTEMPTY:
+        if error.errno != errno.ENOTEMPTY:  # guard: failed-restore
             raise
         return False
     return True
@@ -178,7 +178,7 @@ def _move(source: str, target: str) -> None:
 
 def _copy_to_another_disk(source: str, target: str) -> None:
     staging = f"{target}.tmp"
-    remove_tree(staging)
+    remove_tree(staging)  # guard: failed-restore
     pairs = [(source, staging)]
     try:
         if stat.S_ISDIR(os.lstat(source).st_mode):
@@ -190,7 +190,7 @@ def _copy_to_another_disk(source: str, target: str) -> None:
         for original, copy in reversed(pairs):
             shutil.copystat(original, copy, follow_symlinks=False)
         os.rename(staging, target)
-    except BaseException:
+    except BaseException:  # guard: full-disk
         remove_tree(staging)
         raise
 
@@ -206,4 +206,4 @@ def _copy_one(source: str, target: str) -> None:
 
 
 def _raise(folder: str, error: OSError) -> None:
-    raise error
+    raise error  # guard: failed-restore

@@ -83,7 +83,7 @@ async def redo_last_undo(tracker: ChangeTracker) -> Restored:
     """Take back the session's newest undo."""
     tracker.end_open_run()
     run = next_to_redo(read_runs(tracker.session.notes))
-    _check_workspace(run, tracker)
+    _check_workspace(run, tracker)  # guard: wrong-workspace
     await tracker.recover()
     undo = run.undo or UndoStarted(run.number)
     shelf = undo.shelf or "none"
@@ -161,7 +161,8 @@ def _check_boundary(plan: Plan, tracker: ChangeTracker) -> None:
     for path in [*ends, *(step.path for step in plan.steps)]:
         full = os.path.join(boundary.root, path)
         is_ours = any(within(full, own) for own in (*boundary.own_folders, *boundary.records))
-        if boundary.read_only or is_ours or any(map(is_git_name, path.split("/")[:-1])):
+        is_in_git = any(map(is_git_name, path.split("/")[:-1]))
+        if boundary.read_only or is_ours or is_in_git:  # guard: forged-session
             raise ToolError(f"{path} cannot be changed under these options.")
 
 

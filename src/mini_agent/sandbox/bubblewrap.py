@@ -16,7 +16,7 @@ from mini_agent.workspace.runner import CommandResult, run_shell
 WAY_OUT = "Or pass --no-sandbox (sandbox=False in Python) to run commands unconfined."
 # The runner starts bubblewrap in a new session, with no terminal to inject keys into. Leaving out
 # --new-session keeps the sandbox's first process in the group that the runner kills.
-_ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
+_ISOLATION = ("--unshare-all", "--cap-drop", "ALL")
 _TRIAL_SECONDS = 30
 _ENDING_SECONDS = 5
 _WHOLE_HOST = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
@@ -26,6 +26,7 @@ def start_of_command(boundary: Boundary) -> list[str]:
     """The program, and the options that isolate a command from everything but its mounts."""
     start = [_find_program(boundary)]
     start += _ISOLATION  # guard: sandbox-isolation
+    start.append("--die-with-parent")  # guard: agent-killed
     return start
 
 

@@ -78,7 +78,7 @@ class Confinement:
                     result = await self._launcher.run(
                         command, timeout, plan, scratch, causes, if_we_die
                     )
-                    if not _failed_to_mount(result):
+                    if not _failed_to_mount(result):  # guard: vanished-mount
                         break
                     # A path to cover can vanish before it is mounted. Then nothing has run.
                     plan = self._plan()  # guard: vanished-mount

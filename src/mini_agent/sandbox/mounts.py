@@ -77,7 +77,7 @@ class Plan:
     def protect(self, paths: Iterable[str]) -> None:
         for path in paths:
             for mounted, kind in self.kinds.items():
-                if kind == "write" and within(mounted, path):
+                if kind == "write" and within(mounted, path):  # guard: sandbox-writes
                     self.kinds[mounted] = "read"
             if self.kind_at(path) == "write" and os.path.exists(path):
                 self.kinds[path] = "read"
@@ -137,7 +137,7 @@ class Planner:
             self._show_all_of(plan, path, "write")  # guard: sandbox-writes
         plan.links |= toolchains.links
         # The host's daemons keep their sockets there.
-        plan.add("/run", "blank")
+        plan.add("/run", "blank")  # guard: sandbox-sockets
         # A link is quicker than a mount, but cannot be made if something is to be shown below it.
         if any(within(path, "/var/tmp") for path in (*plan.kinds, *plan.links)):
             plan.kinds.setdefault("/var/tmp", "scratch")
@@ -162,7 +162,8 @@ class Planner:
         self._hide(plan, self._toolchains.secrets)  # guard: sandbox-view
         self._hide(plan, _host_sockets())  # guard: sandbox-sockets
         by_place = [*boundary.hidden, *boundary.secrets.targets()]
-        plan.pin_above(path for path in by_place if plan.kind_at(path) == "hidden")
+        covered = [path for path in by_place if plan.kind_at(path) == "hidden"]
+        plan.pin_above(covered)  # guard: renamed-parent
 
     def _show_all_of(self, plan: Plan, path: str, kind: Kind) -> None:
         """What was planned below `path` gives way, but for the temporary folders."""

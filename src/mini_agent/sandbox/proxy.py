@@ -166,7 +166,7 @@ class Proxy:
         """Plain HTTP. One request is passed on, since a second could be for another host."""
         scheme, _, rest = request.target.decode().partition("://")
         authority, _, path = rest.partition("/")
-        if scheme.lower() != "http":
+        if scheme.lower() != "http":  # guard: downgraded-request
             raise _TurnedAwayError(400, "this is a proxy: it takes CONNECT and http:// requests")
         host, port = _place_in(authority.rpartition("@")[2], 80)
         server, upstream = await self._connect("http", host, port, stack)

@@ -40,7 +40,9 @@ class UsersProxy(NamedTuple):
             url = urlsplit(named if "://" in named else f"http://{named}")
             if url.scheme in ("http", "https") and url.hostname and url.port != 0:
                 return UsersProxy(url)
-        raise ValueError("the user's own proxy is not a valid http:// or https:// one")
+        raise ValueError(  # guard: bypassed-proxy
+            "the user's own proxy is not a valid http:// or https:// one"
+        )
 
     async def connect(self) -> Stream:
         is_secure = self.url.scheme == "https"

@@ -138,14 +138,14 @@ def make_file(base: str, path: str) -> None:
     """The same for a regular file, on which another is to be mounted."""
     make_folder(base, os.path.dirname(path))
     if not stat.S_ISREG(_mode_of(base + path)):
-        remove_tree(base + path)
+        remove_tree(base + path)  # guard: swapped-mount-point
         os.close(os.open(base + path, os.O_CREAT | os.O_EXCL, 0o644))
 
 
 def make_link(base: str, path: str, text: str) -> None:
     make_folder(base, os.path.dirname(path))
     if not os.path.islink(base + path) or os.readlink(base + path) != text:
-        remove_tree(base + path)
+        remove_tree(base + path)  # guard: swapped-mount-point
         os.symlink(text, base + path)
 
 

@@ -71,7 +71,7 @@ class SharedFiles:
 
     async def _find(self) -> Sizes:
         boundary = self._boundary
-        if boundary.read_only:
+        if boundary.read_only:  # guard: sandbox-writes
             return {}
         index = boundary.index or Index(boundary.root, boundary.own_folders, watch=False)
         await index.refresh()

@@ -88,7 +88,7 @@ class Toolchains:
             sys.base_prefix,
         ):
             self._show(path)
-        self.secrets += _private_files_in_etc()
+        self.secrets += _private_files_in_etc()  # guard: sandbox-view
         for variable in _VARIABLES:
             self._show_named(os.environ.get(variable, ""))
         for variable in _LIST_VARIABLES:
@@ -155,7 +155,7 @@ class Toolchains:
     def _show_program(self, path: str) -> None:
         real = os.path.realpath(path)
         is_program = os.path.isfile(real) and os.access(real, os.X_OK)
-        if not is_program or self._boundary.can_redirect(path):
+        if not is_program or self._boundary.can_redirect(path):  # guard: sandbox-view
             return
         self.follow(path)
         # An environment's `python` is a link out of it, so both ends may be installations.

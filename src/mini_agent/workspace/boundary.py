@@ -154,7 +154,7 @@ class Boundary:
         self.check(real, path, write=write)
         named = os.path.normpath(named)
         if named != real and self.holds(named) and not self.is_exposed(real):
-            self.check(named, path, write=write)
+            self.check(named, path, write=write)  # guard: protected-file
         return real
 
     def check(self, path: str, label: str, *, write: bool) -> None:

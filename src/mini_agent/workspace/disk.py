@@ -72,7 +72,7 @@ def replacing(path: str, mode: int | None = None) -> Iterator[BinaryIO]:
             file.flush()
             if old is not None:  # guard: lost-metadata
                 with suppress(OSError):
-                    os.chown(descriptor, old.st_uid, old.st_gid)
+                    os.chown(descriptor, old.st_uid, old.st_gid)  # guard: lost-metadata
                 shutil.copystat(path, staging)
                 os.utime(descriptor)
             if mode is not None:

@@ -63,7 +63,7 @@ def _planted(folder: str, names: Collection[str]) -> list[str]:
         return [_first_link(folder) or folder]
     try:
         found = [name for name in os.listdir(folder) if name in names]
-    except PermissionError:
+    except PermissionError:  # guard: own-code
         found = [name for name in names if os.path.lexists(f"{folder}/{name}")]
     except OSError:
         return []
@@ -89,7 +89,7 @@ def _set_aside(path: str) -> None:
     if not os.access(folder, os.W_OK):
         os.chmod(folder, os.stat(folder).st_mode | 0o700)
     target = path + SUFFIX
-    if os.path.lexists(target):
+    if os.path.lexists(target):  # guard: own-code
         target = f"{path}.{os.urandom(4).hex()}{SUFFIX}"
     os.rename(path, target)
 
