@@ -22,6 +22,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
+from operator import attrgetter
 
 from mini_agent.errors import ContextError
 from mini_agent.outline import SHORTEST_RESULT, in_outline, shortened, size_of
@@ -84,7 +85,8 @@ class ContextWindow:
     def __init__(self, budget: int | None) -> None:
         self.budget = budget
         self._kept: list[_Unit] = []
-        self._view: list[Message] = []
+        self._view: list[Message] | None = []
+        """The messages of `_kept`. A resume makes room many times, and needs these only once."""
         self._seen = 0
         self._tasks: list[Message] = []
         self._notice = UserMessage(LEFT_OUT, from_host=True)
@@ -104,6 +106,8 @@ class ContextWindow:
             self._add(unit)
         if self.size > self.budget and not self._make_room(self.budget):  # guard: budget-too-small
             raise _too_small(self.budget)
+        if self._view is None:
+            self._view = _messages_of(self._kept)
         if self._gap is not None:  # guard: silent-trim
             return [*self._view[: self._gap], self._notice, *self._view[self._gap :]]
         return list(self._view)
@@ -111,7 +115,8 @@ class ContextWindow:
     def _add(self, unit: _Unit) -> None:
         self._seen += len(unit.messages)
         self._kept.append(unit)
-        self._view += unit.messages
+        if self._view is not None:
+            self._view += unit.messages
         self.size += unit.size
         if unit.is_task:
             self._tasks += unit.messages
@@ -127,12 +132,13 @@ class ContextWindow:
             anchors, cut = _choose_cut(outlines, task + (room - task) // 2)
             if cut > len(anchors):
                 units = [*(units[place] for place in anchors), *units[cut:]]
+                outlines = [unit.outline for unit in units]
                 gap = len(anchors)
-        spare = room - sum(unit.outline.size for unit in units)
+        spare = room - _size(outlines)
         if spare < 0:
             return False
         self._kept = _restored(units, spare)  # guard: lost-work
-        self._view = _messages_of(self._kept)
+        self._view = None
         self._gap = gap
         self._notice = notice
         # The newest reply's thinking may take this past the budget, which must not trim again.
@@ -163,7 +169,8 @@ def _choose_cut(units: Sequence[_Unit], target: int) -> tuple[list[int], int]:
 
 def _restored(units: list[_Unit], spare: int) -> list[_Unit]:
     """Steps 3 and 4. `spare` is the room that is left beside the units' outlines."""
-    unseen_from = max((place for place, unit in enumerate(units) if unit.is_reply), default=0)
+    replies = (place for place in reversed(range(len(units))) if units[place].is_reply)
+    unseen_from = next(replies, 0)
     kept = [unit.outline for unit in units]
     least = _size(kept[unseen_from:])
     unseen = _fit_unseen(units[unseen_from:], least + spare, least + spare // 2)
@@ -247,4 +254,4 @@ def _messages_of(units: Sequence[_Unit]) -> list[Message]:
 
 
 def _size(units: Sequence[_Unit]) -> int:
-    return sum(unit.size for unit in units)
+    return sum(map(attrgetter("size"), units))

@@ -50,7 +50,7 @@ def in_outline(unit: Sequence[Message]) -> list[Message]:
     names = {call.id: call.name for call in first.tool_calls}
     calls = tuple(map(_call_in_outline, first.tool_calls))
     return [
-        replace(first, tool_calls=calls, provider_data=None),
+        AssistantMessage(first.content, calls, first.stop_reason, first.usage),
         *(_result_in_outline(result, names) for result in results),
     ]
 
@@ -87,8 +87,9 @@ def copies_a_gap(call: ToolCall) -> bool:
 
 def _call_in_outline(call: ToolCall) -> ToolCall:
     if not isinstance(call.input, dict):
-        return replace(call, input=_brief(call.input))
-    return replace(call, input={name: _brief(value) for name, value in call.input.items()})
+        return ToolCall(call.id, call.name, _brief(call.input))
+    arguments = {name: _brief(value) for name, value in call.input.items()}
+    return ToolCall(call.id, call.name, arguments)
 
 
 def _brief(value: Any) -> Any:
@@ -105,8 +106,10 @@ def _result_in_outline(result: Message, names: dict[str, str]) -> Message:
         return result
     name = names.get(result.tool_call_id, "a call")[:64]
     kind = "error" if result.is_error else "result"
-    extent = "an image" if result.images else f"{len(result.content.splitlines()):,} line(s)"
-    return replace(result, content=f"[{_LEFT_OUT}: the {kind} of {name}, {extent}.]", images=())
+    lines = result.content.count("\n") + (not result.content.endswith("\n"))
+    extent = "an image" if result.images else f"{lines:,} line(s)"
+    line = f"[{_LEFT_OUT}: the {kind} of {name}, {extent}.]"
+    return ToolMessage(result.tool_call_id, line, result.is_error, result.status)
 
 
 def _json_size(value: object) -> int:
