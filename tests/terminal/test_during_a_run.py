@@ -166,7 +166,6 @@ def test_a_confined_command_shows_its_output_too(terminal, server):
     terminal("--allow-bash", "task").wait_for("    held")
 
 
-@pytest.mark.threat("key-in-tail")
 def test_a_key_that_comes_in_two_reads_is_never_shown(chat, server, workspace, release):
     (workspace / "key").write_text(KEY)
     first, rest = "printf 'is '; head -c 20 key", "tail -c +21 key"
